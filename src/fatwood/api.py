@@ -36,8 +36,13 @@ class BuildOptions(TypedDict, total=False):
     python: _Paths
     torch: str | Sequence[str]
     cuda: str
+    rocm: str
     cpu: bool
     arch: str | Sequence[str]
+    skip_arch: str | Sequence[str]
+    split_arch: bool
+    source: str | Path
+    system_libs: bool
     with_: str | Sequence[str]
     without: str | Sequence[str]
     patch: _Paths
@@ -47,6 +52,17 @@ class BuildOptions(TypedDict, total=False):
     memory: str | int
     exact: bool
     manylinux: bool
+    format: str
+    prefix: str | Path
+    libdir: str
+    docker: bool
+    native: bool
+    image: str
+    cluster: str
+    shared_cache: str | Path
+    shared_cache_write: bool
+    fetch_only: bool
+    offline: bool
     out: str | Path
     install: bool
 

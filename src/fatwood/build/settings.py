@@ -5,8 +5,8 @@ import re
 import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any, Literal
+from pathlib import Path, PurePosixPath
+from typing import Any, Literal, get_args
 
 from packaging.version import Version
 
@@ -17,7 +17,19 @@ from fatwood.machine.resources import parse_size
 from fatwood.tomlfile import read_table
 
 ArchChoice = tuple[Arch, ...] | Literal["all", "native"]
+Format = Literal["wheel", "tar", "rpm", "deb"]
 Layer = dict[str, Any]
+
+_CONTRADICTIONS = (
+    ("cpu", "cuda"),
+    ("cpu", "rocm"),
+    ("cpu", "arch"),
+    ("cpu", "split_arch"),
+    ("cuda", "rocm"),
+    ("docker", "native"),
+    ("image", "native"),
+    ("fetch_only", "offline"),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -25,8 +37,13 @@ class Settings:
     python: tuple[str, ...] = ()
     torch: tuple[str, ...] = ()
     cuda: Version | None = None
+    rocm: Version | None = None
     cpu: bool = False
     arch: ArchChoice = "native"
+    skip_arch: tuple[Arch, ...] = ()
+    split_arch: bool = False
+    source: str | None = None
+    system_libs: bool = False
     with_: tuple[str, ...] = ()
     without: tuple[str, ...] = ()
     patch: tuple[Path, ...] = ()
@@ -36,6 +53,17 @@ class Settings:
     memory_bytes: int | None = None
     exact: bool = False
     manylinux: bool = False
+    format: Format | None = None  # None: a wheel, or a folder for libtorch
+    prefix: PurePosixPath | None = None
+    libdir: str | None = None
+    docker: bool = False
+    native: bool = False
+    image: str | None = None
+    cluster: str | None = None
+    shared_cache: str | None = None
+    shared_cache_write: bool = False
+    fetch_only: bool = False
+    offline: bool = False
     out: Path = Path("dist")
     install: bool = False
 
@@ -46,7 +74,8 @@ def load_settings(flags: Mapping[str, object], environ: Mapping[str, str], cwd: 
         key.removesuffix("_"): v for key, v in flags.items() if v is not None and v is not False
     }
     from_flags = _parse_layer(
-        {k: v for k, v in given.items() if v not in ([], ())}, "`--{}`".format
+        {k: v for k, v in given.items() if v not in ([], ())},
+        lambda key: f"`--{key.replace('_', '-')}`",
     )
     from_variables = _parse_layer(_variables(environ), lambda key: f"FATWOOD_{key.upper()}")
     from_file = _file_layer(cwd)
@@ -87,7 +116,10 @@ def _file_layer(cwd: Path) -> Layer:
     if not isinstance(table, dict) or table.pop("format", 1) != 1:
         fix = "Write `format = 1`. A higher number needs a newer fatwood."
         raise InputError.of("bad-file", f"{path} does not hold settings of format 1", fix)
-    return _parse_layer(table, lambda key: f"`{key}` in {path}")
+    # In a file, `format` is the file's own version.
+    names = {"package_format": "format"}
+    named = {names.get(key := name.replace("-", "_"), key): value for name, value in table.items()}
+    return _parse_layer(named, lambda key: f"`{key}` in {path}")
 
 
 def _torch_variables(environ: Mapping[str, str], above: Layer, cpu: bool) -> Layer:
@@ -107,10 +139,10 @@ def _torch_variables(environ: Mapping[str, str], above: Layer, cpu: bool) -> Lay
 def _overlay(lower: Layer, upper: Layer) -> Layer:
     """`upper` wins key by key, and also over what it contradicts. Variables add up."""
     kept = dict(lower)
-    if upper.get("cpu"):
-        kept = {key: value for key, value in kept.items() if key not in ("cuda", "arch")}
-    if upper.keys() & {"cuda", "arch"}:
-        kept.pop("cpu", None)
+    for pair in _CONTRADICTIONS:
+        for key, opposite in (pair, pair[::-1]):
+            if upper.get(key):
+                kept.pop(opposite, None)
     for key, opposite in (("with", "without"), ("without", "with")):
         if key in kept:
             kept[key] = tuple(name for name in kept[key] if name not in upper.get(opposite, ()))
@@ -130,11 +162,11 @@ def _parse_layer(raw: Mapping[str, object], place: Callable[[str], str]) -> Laye
             found = error.findings[0]
             raise InputError([replace(found, evidence=facts(f"from {place(key)}"))]) from error
         except ValueError as error:
-            shown = "" if key == "env" else f": {str(value)[:80]!r}"  # It may hold a secret.
+            shown = "" if key in _MAY_HOLD_SECRETS else f": {str(value)[:80]!r}"
             raise _bad(f"{place(key)} has a bad value{shown}", f"Give {example}.") from error
-    for key in ("cuda", "arch"):
-        if layer.get("cpu") and key in layer:
-            raise _bad(f"{place('cpu')} contradicts {place(key)}", "Leave out one of them.")
+    for key, opposite in _CONTRADICTIONS:
+        if layer.get(key) and layer.get(opposite):
+            raise _bad(f"{place(key)} contradicts {place(opposite)}", "Leave out one of them.")
     for name in layer.get("with", ()):
         if name in layer.get("without", ()):
             summary = f"`{name}` is in both {place('with')} and {place('without')}"
@@ -173,9 +205,9 @@ def _switch(value: object) -> bool:
     return words.index(str(value).strip().lower()) % 2 == 1
 
 
-def _cuda(value: object) -> Version:
+def _toolkit(value: object) -> Version:
     text = (str(value) if isinstance(value, float) else _text(value)).strip()
-    text = re.sub(r"^cu(\d\d)(\d)$", r"\1.\2", text)
+    text = re.sub(r"^cu(\d\d)(\d)$", r"\1.\2", text).removeprefix("rocm")
     if not re.fullmatch(r"\d\d?(\.\d+){0,2}", text):
         raise ValueError
     return Version(text)
@@ -195,12 +227,33 @@ def _env(value: object) -> dict[str, str]:
     return {name: text for name, _, text in pairs}
 
 
+def _format(value: object) -> str:
+    if (name := _text(value).strip().lower()) not in get_args(Format):
+        raise ValueError
+    return name
+
+
+def _prefix(value: object) -> PurePosixPath:
+    path = PurePosixPath(_path(value))
+    if not path.is_absolute() or ".." in path.parts:
+        raise ValueError
+    return path
+
+
+def _libdir(value: object) -> str:
+    path = PurePosixPath(_text(value))
+    if path.is_absolute() or ".." in path.parts or not path.parts:
+        raise ValueError
+    return str(path)
+
+
 def _at_least(least: int, number: int) -> int:
     if number < least:
         raise ValueError
     return number
 
 
+_MAY_HOLD_SECRETS = ("env", "source", "cluster", "shared_cache")
 _SWITCH = (_switch, "`true` or `false`")
 _FEATURES = (lambda v: _words([w.lower().replace("_", "-") for w in _words(v)]), "feature names")
 _PATHS = (lambda value: tuple(map(_path, _items(value))), "the path of a file")
@@ -213,9 +266,17 @@ _PARSERS: Mapping[str, tuple[Callable[[object], object], str]] = {
         lambda value: tuple(str(Version(word)) for word in _words(value)),
         'a version such as "2.10" or "2.14.1" (quoted in a file)',
     ),
-    "cuda": (_cuda, "a version such as `12.8` or `13`"),
+    "cuda": (_toolkit, "a version such as `12.8` or `13`"),
+    "rocm": (_toolkit, "a version such as `6.4` or `7`"),
     "cpu": _SWITCH,
     "arch": (_arch, "a list such as `8.0;9.0+PTX`"),
+    "skip_arch": (
+        lambda value: parse_arch_list(";".join(map(str, _items(value)))),
+        "a list such as `gfx906;gfx908`",
+    ),
+    "split_arch": _SWITCH,
+    "source": (_text, "a folder, an archive or a git URL"),
+    "system_libs": _SWITCH,
     "with": _FEATURES,
     "without": _FEATURES,
     "patch": _PATHS,
@@ -228,6 +289,17 @@ _PARSERS: Mapping[str, tuple[Callable[[object], object], str]] = {
     ),
     "exact": _SWITCH,
     "manylinux": _SWITCH,
+    "format": (_format, f"one of {', '.join(get_args(Format))}"),
+    "prefix": (_prefix, "an absolute path such as `/usr`"),
+    "libdir": (_libdir, "a folder under the prefix, such as `lib64`"),
+    "docker": _SWITCH,
+    "native": _SWITCH,
+    "image": (_text, "the name of a container image"),
+    "cluster": (_text, "the address of a Dask scheduler, such as `tcp://head:8786`"),
+    "shared_cache": (_text, "a folder or a URL"),
+    "shared_cache_write": _SWITCH,
+    "fetch_only": _SWITCH,
+    "offline": _SWITCH,
     "out": (_path, "the path of a folder"),
     "install": _SWITCH,
 }

@@ -20,12 +20,24 @@ Torches = Annotated[
     Many, Option(metavar="V", help="Build for this torch, in an environment that fatwood keeps.")
 ]
 Cuda = Annotated[str | None, Option(metavar="V", help="Use this CUDA toolkit version.")]
+Rocm = Annotated[str | None, Option(metavar="V", help="Use this ROCm version.")]
 Cpu = Annotated[bool, Option("--cpu", help="Build without GPU code.")]
 Archs = Annotated[
     Many,
     Option(
-        metavar="LIST", help='9.0, "8.0;9.0+PTX", sm_90a, H100 or all.  [default: the GPUs here]'
+        metavar="LIST",
+        help='9.0, "8.0;9.0+PTX", sm_90a, H100, gfx942 or all.  [default: the GPUs here]',
     ),
+]
+SkipArchs = Annotated[Many, Option(metavar="LIST", help="Leave these architectures out.")]
+SplitArch = Annotated[
+    bool, Option("--split-arch", help="Make a base package, and one for each architecture.")
+]
+Source = Annotated[
+    str | None, Option(metavar="PATH", help="PyTorch's source: a folder, an archive or a git URL.")
+]
+SystemLibs = Annotated[
+    bool, Option("--system-libs", help="Use the system's libraries, not the bundled ones.")
 ]
 With = Annotated[Many, Option("--with", metavar="F,G", help="Turn a recipe's features on.")]
 Without = Annotated[Many, Option(metavar="F,G", help="Turn a recipe's features off.")]
@@ -41,6 +53,23 @@ Memory = Annotated[
 ]
 Exact = Annotated[bool, Option("--exact", help="No shortcuts: compile what the project wrote.")]
 Manylinux = Annotated[bool, Option("--manylinux", help="Make a manylinux_2_28 wheel.")]
+Format = Annotated[str | None, Option(metavar="wheel|tar|rpm|deb", help="The kind of package.")]
+Prefix = Annotated[str | None, Option(metavar="DIR", help="Where the package installs.")]
+Libdir = Annotated[str | None, Option(metavar="DIR", help="The library folder in the prefix.")]
+Docker = Annotated[bool, Option("--docker", help="Build in a container, with docker or podman.")]
+Native = Annotated[bool, Option("--native", help="Build on this machine, never in a container.")]
+Image = Annotated[str | None, Option(metavar="NAME", help="The container's base image.")]
+Cluster = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Also compile on this Dask cluster.")
+]
+SharedCache = Annotated[
+    str | None, Option(metavar="URL", help="Read this cache too: a folder, S3 or HTTP.")
+]
+SharedCacheWrite = Annotated[
+    bool, Option("--shared-cache-write", help="Also write to the shared cache.")
+]
+FetchOnly = Annotated[bool, Option("--fetch-only", help="Download what the build needs, and stop.")]
+Offline = Annotated[bool, Option("--offline", help="Use only what was downloaded before.")]
 
 
 def settings_from(context: Context) -> "Settings":
