@@ -23,13 +23,22 @@ cubins = st.builds(Arch, st.integers(3, 15), st.integers(0, 9), st.sampled_from(
         ("NVIDIA H100", "sm_90"),
         ("GeForce RTX 4090", "sm_89"),
         ("Hopper", "sm_90"),
+        ("gfx1100;GFX90A,gfx908", "gfx908 gfx90a gfx1100"),
+        ("gfx942:sramecc+:xnack- gfx942:xnack+", "gfx942"),
+        ("gfx10-3-generic", "gfx10-3-generic"),
+        ("AMD Instinct MI300X", "gfx942"),
+        ("Radeon RX 7900 XTX, RX 9070 XT", "gfx1100 gfx1201"),
+        ("Strix Halo", "gfx1151"),
+        ("RDNA4", "gfx1200 gfx1201"),
     ],
 )
 def test_spellings(text, expected):
     assert " ".join(map(str, parse_arch_list(text))) == expected
 
 
-@pytest.mark.parametrize("text", ["", ";", "9", "9.0b", "+PTX", "H1000", "0.0", "9.0.1"])
+@pytest.mark.parametrize(
+    "text", ["", ";", "9", "9.0b", "+PTX", "H1000", "0.0", "9.0.1", "gfx94", "gfx942+PTX", "gfx000"]
+)
 def test_what_is_no_architecture(text):
     with pytest.raises(InputError, match="not a GPU architecture"):
         parse_arch_list(text)
@@ -49,6 +58,13 @@ def test_what_is_no_architecture(text):
         ("compute_90", "8.9", False),
         ("compute_90a", "10.0", False),
         ("compute_100f", "12.0", False),
+        ("gfx90a", "gfx90a:xnack-", True),
+        ("gfx908", "gfx90a", False),
+        ("gfx1100", "gfx1101", False),
+        ("gfx11-generic", "gfx1151", True),
+        ("gfx9-generic", "gfx90a", False),
+        ("gfx90a", "9.0", False),
+        ("compute_80", "gfx90a", False),
     ],
 )
 def test_where_code_runs(code, gpu, runs):
@@ -63,7 +79,7 @@ def test_lists_survive_being_written_and_read(archs):
     assert parse_arch_list(",".join(map(str, archs))) == archs
 
 
-@given(st.text() | st.text("0189.;+ptxsm_af "))
+@given(st.text() | st.text("0189.;:+ptxsm_afg "))
 def test_any_text_is_read_or_refused(text):
     with contextlib.suppress(InputError):
         assert parse_arch_list(text)
