@@ -1,4 +1,4 @@
-"""The recipe format. A recipe is data: it holds no code that fatwood runs, but its smoke test."""
+"""The recipe format. A recipe is data: fatwood runs only its commands and its smoke tests."""
 
 import ast
 import re
@@ -9,15 +9,18 @@ from typing import Annotated, Literal
 from msgspec import Meta, field
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
+from packaging.version import Version
 
 from fatwood.errors import InputError, did_you_mean
-from fatwood.machine.arch import Arch, parse_arch_list
+from fatwood.machine.arch import Arch, VendorName, parse_arch_list
 from fatwood.machine.resources import parse_size
+from fatwood.recipes.conditions import Situation, When
 from fatwood.tomlfile import Record
 
 Text = Annotated[str, Meta(min_length=1)]
 Variables = dict[Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*$")], str]
 Define = Annotated[str, Meta(pattern=r"^[A-Za-z_]\w*(=.*)?$")]
+TargetName = Annotated[str, Meta(pattern=r"^[\w:.+-]+$")]
 FeatureName = Annotated[str, Meta(pattern=r"^[a-z0-9][a-z0-9-]*$")]
 
 
@@ -47,9 +50,49 @@ class Effects(Record, frozen=True, kw_only=True):
         _validate(_inner_path, *self.skip_files)
 
 
+class Command(Record, frozen=True, kw_only=True):
+    """Generates sources. The program `python` is the target's."""
+
+    run: Annotated[tuple[Text, ...], Meta(min_length=1)]
+    folder: str = ""
+
+    def __post_init__(self) -> None:
+        _validate(_inner_path, *filter(None, [self.folder]))
+
+
+class Case(Effects, frozen=True, kw_only=True):
+    """What a build gets where the condition holds. A later case wins over an earlier one."""
+
+    when: When = field(default_factory=When)
+    reason: Text
+    options: Variables = field(default_factory=dict)  # for CMake
+    commands: tuple[Command, ...] = ()
+    drop_flags: tuple[Text, ...] = ()  # globs, for CFLAGS and its kin
+    build_requires: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _validate(Requirement, *self.build_requires)
+
+
+class Rule(Record, frozen=True, kw_only=True):
+    """Where the condition holds, one of these features must be on. With none, it must not hold."""
+
+    when: When
+    needs_one_of: tuple[str, ...] = ()
+    reason: Text
+
+    def __str__(self) -> str:
+        subject = " with ".join(f"`{name}`" for name in self.when.with_) or "this build"
+        needed = " or ".join(f"`{name}`" for name in self.needs_one_of)
+        return f"{subject} {f'needs {needed}' if needed else 'is not possible'}. {self.reason}"
+
+
 class Feature(Record, frozen=True, kw_only=True):
     description: Text
     default: bool = True
+    vendor: VendorName | None = None  # on exactly when the build is for this vendor's GPUs
+    options: tuple[Text, ...] = ()  # for CMake, passed as ON or OFF
     requires: tuple[str, ...] = ()
     conflicts: tuple[str, ...] = ()
     on: Effects = field(default_factory=Effects)
@@ -84,14 +127,59 @@ class ArchLimit(Record, frozen=True, kw_only=True):
 
 class Library(Record, frozen=True, kw_only=True):
     name: Text
-    versions: Text
+    versions: str = ""
     reason: Text
-    source: Text
+    source: str = ""
+    when: When = field(default_factory=When)
     path: str | None = None  # where the project vendors it
+    bundled: str | None = None  # a copy that serves unchecked, until `--system-libs` removes it
+    # The CMake targets of that copy, each with the system's libraries that stand in for it.
+    targets: dict[TargetName, tuple[TargetName, ...]] = field(default_factory=dict)
+    include_option: str | None = None  # the CMake option that is told where its headers are
+    root_variable: str | None = None  # the environment variable that is told its prefix
 
     def __post_init__(self) -> None:
         _validate(SpecifierSet, self.versions)
-        _validate(_inner_path, *filter(None, [self.path]))
+        _validate(_inner_path, *filter(None, [self.path, self.bundled]))
+
+
+class ToolkitLimit(Record, frozen=True, kw_only=True):
+    """The releases of CUDA or ROCm that can build the project."""
+
+    when: When
+    versions: Text
+    prefer: tuple[str, ...] = ()  # to download, if this machine's does not suit
+    reason: Text
+    source: Text
+
+    def __post_init__(self) -> None:
+        _validate(SpecifierSet, self.versions)
+        _validate(Version, *self.prefer)
+
+
+class Releases(Record, frozen=True, kw_only=True):
+    """Where the source is, for a package whose index has only wheels."""
+
+    url: Text  # with {version}
+    sha256: dict[str, Annotated[str, Meta(pattern="^([0-9a-f]{64})?$")]]  # empty if unknown
+    git_since: str | None = None  # from this release on, the tag is cloned instead
+
+    def __post_init__(self) -> None:
+        _validate(Version, *self.sha256, *filter(None, [self.git_since]))
+
+
+class CMake(Record, frozen=True, kw_only=True):
+    """A project that CMake builds, as a C++ library and as the core of its wheel."""
+
+    library: Text  # the name under which the library alone is built
+    prefix: Text  # where its Python build has CMake install, in the source
+    installs: tuple[Text, ...]  # globs of what belongs to the library there
+    folder: str = ""  # build and install only this folder's targets
+    smoke_test: str | None = None  # a C++ program
+    smoke_test_cmake: str = ""  # how it links the target `smoke` to the library
+
+    def __post_init__(self) -> None:
+        _validate(_inner_path, self.prefix, *self.installs, *filter(None, [self.folder]))
 
 
 class Cost(Record, frozen=True, kw_only=True):
@@ -126,12 +214,22 @@ class Recipe(Record, frozen=True, kw_only=True):
     at_least_one_of: tuple[Annotated[tuple[str, ...], Meta(min_length=1)], ...] = ()
     smoke_test: str | None = None
     costs: tuple[Cost, ...] = ()
+    releases: Releases | None = None
+    cmake: CMake | None = None
+    sets: dict[FeatureName, tuple[str, ...]] = field(default_factory=dict)
+    rules: tuple[Rule, ...] = ()
+    cases: tuple[Case, ...] = ()
+    toolkits: tuple[ToolkitLimit, ...] = ()
 
     def __post_init__(self) -> None:
         _validate(SpecifierSet, self.versions)
         _validate(Requirement, *self.build_requires)
         _validate(ast.parse, self.smoke_test or "")
         related = [(*one.requires, *one.conflicts) for one in self.features.values()]
+        related += [(*when.with_, *when.without) for when in self.conditions]
+        related += [*self.sets.values(), *(rule.needs_one_of for rule in self.rules)]
+        for name in self.sets.keys() & self.features.keys():
+            raise ValueError(f"`{name}` is both a set and a feature")
         for name in (name for group in (*related, *self.at_least_one_of) for name in group):
             if name not in self.features:
                 hint = did_you_mean(name, self.features)
@@ -140,11 +238,38 @@ class Recipe(Record, frozen=True, kw_only=True):
             raise ValueError(f"The default features break a rule: {text}")
 
     @property
-    def default_features(self) -> frozenset[str]:
-        return frozenset(name for name, feature in self.features.items() if feature.default)
+    def conditions(self) -> list[When]:
+        return [one.when for one in (*self.rules, *self.cases, *self.libraries, *self.toolkits)]
 
-    def broken_rules(self, on: Collection[str]) -> Iterator[tuple[str, tuple[str, ...]]]:
+    @property
+    def default_features(self) -> frozenset[str]:
+        """For a CPU build of the newest release."""
+        if "default" in self.sets:
+            return self.settled(self.sets["default"], (), Situation())
+        return frozenset(name for name, one in self.features.items() if one.default)
+
+    def settled(
+        self, optional: Collection[str], fixed: Collection[str], now: Situation
+    ) -> frozenset[str]:
+        """All of `fixed`, and as many of `optional` as the rules allow."""
+        on = {*optional, *fixed}
+        while culprits := [
+            name
+            for _, names in self.broken_rules(on, now)
+            for name in reversed(names)
+            if name in on and name not in fixed
+        ]:
+            on.remove(culprits[0])
+        return frozenset(on)
+
+    def broken_rules(
+        self, on: Collection[str], now: Situation | None = None
+    ) -> Iterator[tuple[str, tuple[str, ...]]]:
         """Each rule that these features break, with the features of which one must change."""
+        for rule in self.rules:
+            when = rule.when
+            if when.holds(on, now or Situation()) and set(rule.needs_one_of).isdisjoint(on):
+                yield str(rule), (*rule.needs_one_of, *when.without, *when.with_)
         chosen: Mapping[str, Feature] = {n: f for n, f in self.features.items() if n in on}
         for name, feature in chosen.items():
             for other in feature.requires:

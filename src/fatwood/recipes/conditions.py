@@ -1,0 +1,63 @@
+"""The conditions under which a part of a recipe holds."""
+
+import platform
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from msgspec import field as key
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
+from fatwood.tomlfile import Record
+
+_NEWEST = Version("9999!0")  # A source that states no version is most likely a recent checkout.
+
+
+@dataclass(frozen=True)
+class Situation:
+    """What a condition can ask about, beside the features."""
+
+    version: Version | None = None
+    system_libs: bool = False
+    wheel: bool = True
+    files: Collection[str] = ()  # those that conditions name, and the source has
+    machine: str = field(default_factory=platform.machine)
+
+    def is_in(self, versions: str) -> bool:
+        """By base version, as a checkout on the way to 2.10 calls itself 2.10.0a0."""
+        return (self.version or _NEWEST).base_version in SpecifierSet(versions)
+
+
+class When(Record, frozen=True, kw_only=True):
+    """Holds if all of its keys do."""
+
+    versions: str = ""
+    with_: tuple[str, ...] = key(default=(), name="with")
+    without: tuple[str, ...] = ()
+    system_libs: bool | None = None
+    wheel: bool | None = None
+    machine: Literal["x86_64", "aarch64"] | None = None
+    has_file: str | None = None
+    lacks_file: str | None = None
+
+    def __post_init__(self) -> None:
+        SpecifierSet(self.versions)
+
+    def holds(self, on: Collection[str], now: Situation) -> bool:
+        return (
+            all(name in on for name in self.with_)
+            and not any(name in on for name in self.without)
+            and self.system_libs in (None, now.system_libs)
+            and self.wheel in (None, now.wheel)
+            and self.machine in (None, now.machine)
+            and (self.has_file is None or self.has_file in now.files)
+            and self.lacks_file not in now.files
+            and now.is_in(self.versions)
+        )
+
+
+def probe_files(conditions: Collection[When], project: Path) -> frozenset[str]:
+    named = {name for when in conditions for name in (when.has_file, when.lacks_file) if name}
+    return frozenset(name for name in named if (project / name).exists())
