@@ -43,8 +43,7 @@ CASES = {
     "void_pointer": (COUNT + "inline void* make@() { add@(); return 0; } static void* p@(make@());", "n@"),
     "inline_member": (COUNT + "struct A@ { struct B@ { static inline int x@ = add@(); }; };", "n@"),
     "specialised_member": (COUNT + "template <class> struct X@ { static R@ r@; }; template <> R@ X@<int>::r@(0);", "n@"),
-    "variable_template": (COUNT + "template <class> R@ v@ = 0; template R@ v@<int>;", "n@"),
-    "instantiation": (COUNT + "template <class> struct X@ { static R@ x@; }; template <class T> R@ X@<T>::x@ = 0; template struct X@<int>;", "n@"),
+    "instantiation": ("template <class> struct X@ { static int f@() { return 1; } }; template struct X@<int>;", "X@<int>::f@()"),
     "extern_template": ("template <class> int f@() { return 1; } extern template int f@<int>(); template int f@<int>();", "f@<int>()"),
     "constructor_attribute": (COUNT + "__attribute__((constructor)) static void f@() { add@(); }", "n@"),
     "member_attribute": (COUNT + "struct A@ { [[gnu::constructor, gnu::used]] static void f@() { add@(); } };", "n@"),
@@ -116,6 +115,13 @@ def test_behaviour_is_kept(table, name):
     [
         "template <class> int v = add(); inline int unused() { return v<int>; }",
         "template <class> struct X { static inline int v{add()}; }; struct U : X<U> { U() { (void)v; } };",
+        "template <class> struct X { static inline R v = 0; }; inline void* unused() { return &X<int>::v; }",
+        "template <class> struct X { static R v; }; template <class T> R X<T>::v{0}; inline void* unused() { return &X<int>::v; }",
+        "template <class> struct X { static R v; }; template <class T> R X<T>::v(n); inline void* unused() { return &X<int>::v; }",
+        "struct Q : R { Q() : R(0) {} }; template <class> Q v; inline void* unused() { return &v<int>; }",
+        "template <class> R v = 0; template R v<int>;",
+        "template <class> struct X { static R x; }; template <class T> R X<T>::x = 0; template struct X<int>;",
+        "template <class> R v(0); inline void* unused() { return &v<int>; }",
     ],
 )
 def test_registration_by_unused_code(tmp_path, code):
@@ -123,6 +129,26 @@ def test_registration_by_unused_code(tmp_path, code):
     project = f'#include "library.h"\n{PRINTF}int main() {{ printf("%d", n); }}'
     whole = preprocess(tmp_path, library.replace("@", ""), project)
     assert output_of(tmp_path, trim(whole)) == output_of(tmp_path, whole) == "1"
+
+
+ANY = "struct A { template <class T> operator T&() const { static T t; return t; } };"
+HAS_MINUS = "template <class T> int g(T a) { return requires { a - a; }; }"
+
+
+@pytest.mark.parametrize(
+    ("before", "library", "after"),
+    [
+        ("", ANY + "struct B {}; void operator-(A, const B&);", HAS_MINUS + "int x = g(A{});"),
+        (ANY, "struct B {}; void operator-(A, B&);", HAS_MINUS + "int x = g(A{});"),
+        ("namespace a {} using namespace a;", "namespace a { inline int f(int) { return 1; } } inline int f(long) { return 0; } inline int g() { return (f)(0); }", "int x = g();"),
+        ("namespace a {} namespace b { using namespace a; }", "namespace a { inline int f(int) { return 1; } } namespace c { inline int f(long) { return 0; } } namespace b { using namespace c; } inline int g() { return b::f(0); }", "int x = g();"),
+    ],
+)  # fmt: skip
+def test_code_that_widens_the_look_ups_of_others(tmp_path, before, library, after):
+    project = f'{before}\n#include "library.h"\n{after}\n{PRINTF}int main() {{ printf("%d", x); }}'
+    whole = preprocess(tmp_path, f"{library} struct Unused {{}};", project)
+    assert output_of(tmp_path, trim(whole)) == output_of(tmp_path, whole) == "1"
+    assert "Unused" not in trim(whole)
 
 
 def test_standard_library(tmp_path):

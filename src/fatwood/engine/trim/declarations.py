@@ -24,7 +24,9 @@ _ENUMERATOR = re.compile(r"[{,]\s*(\w+)")
 
 def read_library(code: str, *, has_plain_functions: bool) -> Outline:
     """`has_plain_functions` vouches that no function outside a template leads to a kernel."""
-    outline = Outline(instantiated=instantiated(code), inner_types=inner_types(code))
+    outline = Outline(
+        instantiated=instantiated(code), inner_types=inner_types(code), is_library=True
+    )
     try:
         outline.declarations = _Reader(code, outline, has_plain_functions).read(
             0, len(code), "", None
@@ -76,6 +78,7 @@ class _Reader:
             return keep_as_one(Declaration(start, end, home), self.code, self.outline)
         if "enum" in head[:1] and not {"(", "<"} & {*own.partition("{")[2]}:
             own = _ENUMERATOR.sub(",", own)  # It is no mention of a class of the same name.
+        found.converts_to_any = effects.converts_to_any(own)
         # A using-directive inside a function opens a namespace that we do not follow.
         found.sees_everything |= bool(_LOCAL_NAMESPACE.search(own.partition("{")[2]))
         if call and brace >= 0 and self._may_drop_body(found, head, call, own):
@@ -98,7 +101,7 @@ class _Reader:
             is_templated = "inline" in head and bool(self.templates or shapes.is_template(head))
         if is_templated and not found.home.startswith(_NEVER_REGISTER):
             code = self.code[found.start : found.end]
-            self.outline.registers |= effects.is_initialised_by_a_call(head, code)
+            self.outline.registers |= effects.may_run_code_at_start(head, code)
 
     def _mentions(self, found: Declaration, code: str, declared: str) -> str:
         return " ".join(words(code) if found.sees_everything else mentions(code, declared))

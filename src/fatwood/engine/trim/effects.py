@@ -12,6 +12,9 @@ _ATTRIBUTE = re.compile(
     r"(?:used|constructor|destructor|section|alias|ifunc|retain|init_priority|global)_*\s*[(),\]]"
 )
 _CALL = re.compile(r"(?<!sizeof)(?<!alignof)\(")
+_TEMPLATE_CONVERSION = re.compile(
+    r"template\s*<([^;{}]{0,1000}?)\boperator\s+(?:(?:const|volatile)\s+)*(\w+)"
+)
 _NO_OBJECT = TYPE_KEYS | {"constexpr", "constinit", "concept", "using", "friend"}
 
 
@@ -32,14 +35,26 @@ def is_initialised_at_start(member: list[str]) -> bool:
     )
 
 
-def is_initialised_by_a_call(head: list[str], code: str) -> bool:
-    """True of a variable whose initialiser may run code when the program starts."""
+def may_run_code_at_start(head: list[str], code: str) -> bool:
+    """True of a variable whose initialiser or constructor may run when the program starts."""
     rest = without_template_heads(head)
-    initialiser = code.partition("=" if "=" in rest else "{")[2]
-    return (
-        not _NO_OBJECT & {*shapes.before("=", rest)}
-        and shapes.parameters_at(rest) is None
-        and bool(_CALL.search(initialiser))
+    title = shapes.before("=", rest)
+    if _NO_OBJECT & {*title} or "operator" in title:
+        return False
+    if (call := shapes.parameters_at(rest)) is not None:
+        # Outside its class, a member function cannot be declared without being defined.
+        is_member = rest[call - 2 : call - 1] == ["::"] and "{" not in code and "=" not in rest
+        return is_member or (call == len(rest) - 1 and shapes.holds_a_value(rest[call]))
+    if _CALL.search(code.partition("=" if "=" in rest else "{")[2]):
+        return True
+    return not {"*", "extern", *shapes.BUILTIN_TYPES} & {*title}
+
+
+def converts_to_any(code: str) -> bool:
+    """Such an operator reaches the operators of classes that nothing names."""
+    return "operator" in code and any(
+        re.search(rf"\b{name}\s*[,=>]", head) and "explicit" not in words(head)
+        for head, name in _TEMPLATE_CONVERSION.findall(code)
     )
 
 

@@ -36,6 +36,7 @@ class Declaration(msgspec.Struct, array_like=True, gc=False):
     body: int = 0  # where the body begins, if it is a function that only the host can run
     body_mentions: str = ""
     block: str = ""  # for a namespace, its path; "extern" for a linkage block
+    converts_to_any: bool = False  # it holds a `template <class T> operator T()`
 
 
 class Outline(msgspec.Struct, array_like=True, gc=False):
@@ -45,9 +46,11 @@ class Outline(msgspec.Struct, array_like=True, gc=False):
     namespaces: set[str] = set()
     namespace_aliases: set[str] = set()
     using: set[tuple[str, str]] = set()  # a namespace, and the name of one that it sees into
+    unread_using: set[tuple[str, str]] = set()  # the same, guessed for code that is kept as one
     classes: set[str] = set()
     other_names: set[str] = set()
     convertible: set[str] = set()  # bare names of classes that something may convert to
     instantiated: set[str] = set()  # bare names of classes instantiated with all their members
     inner_types: set[str] = set()  # bare names of types, also those inside classes and templates
+    is_library: bool = False
     registers: bool = False  # a template has a variable that may run code when the program starts

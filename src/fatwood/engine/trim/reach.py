@@ -16,6 +16,9 @@ _IMPLICIT_NAMES = """
 """
 
 
+_ANY_CONVERSION = "operator T"
+
+
 def needed_declarations(outlines: Sequence[Outline], *, host_bodies: bool) -> set[int]:
     """The `id` of each declaration that must stay."""
     return _Reach(outlines).grow(host_bodies)
@@ -25,7 +28,7 @@ class _Reach:
     """Mentions set flags, and flags wake the declarations that wait for them.
 
     The flags: `name` (it counts everywhere), `::home::name`, `name(` (called), `.name` (used as
-    a member) and `?name` (mentioned in any way).
+    a member), `?name` (mentioned in any way) and `_ANY_CONVERSION`.
     """
 
     def __init__(self, outlines: Sequence[Outline]) -> None:
@@ -68,14 +71,17 @@ class _Reach:
         if found.names:
             yield [flag for name in found.names for flag in self._flags_for(name, found)]
         types = (found.owner, *found.types) if found.owner else found.types
+        is_operator = not found.names and not found.owner
         for names, certain in ((types, self.types), (found.operands, self.operands)):
             for name in names:
                 entities = self._resolve(name, found.home)
                 if entities and certain.issuperset(entities):
-                    yield [name[-1], *entities]
+                    yield [name[-1], *entities, *[_ANY_CONVERSION] * is_operator]
 
     def _follow(self, found: Declaration, host_bodies: bool) -> None:
         self.queue += found.members
+        if found.converts_to_any:
+            self._set([_ANY_CONVERSION])
         if found.lookup == Lookup.ANY:  # A static member's definition may stand outside the class.
             self._set(f".{name}" for name in found.names)
         if not self.instantiated.isdisjoint(found.names):

@@ -17,6 +17,13 @@ class Scopes:
         self._sees: defaultdict[str, set[str]] = defaultdict(set)
         for home, name in {edge for outline in outlines for edge in outline.using}:
             self._sees[home] |= self._nominated(home, name)
+        # What comes after the last library declaration can change none of its look-ups.
+        last = max((at for at, outline in enumerate(outlines) if outline.is_library), default=0)
+        for opened, name in {edge for one in outlines[: last + 1] for edge in one.unread_using}:
+            for home in self._named.get(opened, ()):
+                self._sees[home] |= (
+                    self._all if name in self.aliases else self._named.get(name, set())
+                )
         self.visible_from = functools.cache(self._visible_from)
         self.inside = functools.cache(lambda name: self._closure(self._named.get(name, ())))
 

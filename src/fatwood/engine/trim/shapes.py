@@ -11,7 +11,7 @@ SPECIFIERS = INLINE | {"static", "extern", "explicit", "typename", "const", "vol
 POINTER_NAME = re.compile(r"\(\s*\*\s*(\w+)\s*\)")
 _BEFORE_A_TYPE = SPECIFIERS | TYPE_KEYS | {"mutable", "thread_local"}
 _VALUE = re.compile(r"\(\s*(?:[-+&!\d\"{]|\[(?!\[)|(?:new|true|false|nullptr|sizeof)\b)")
-_BUILTIN_TYPES = {"void", "bool", "char", "short", "int", "long", "float", "double", "unsigned"}
+BUILTIN_TYPES = {"void", "bool", "char", "short", "int", "long", "float", "double", "unsigned"}
 _NOT_DECLARATORS = {"decltype", "__decltype", "__typeof__", "__typeof", "explicit"}
 _TYPE_NAME = re.compile(
     r"(?:const )?(?::: )?((?:\w+ :: )*\w+)(?: <)?(?: const| \*| &&?)*(?: \w+)?", re.ASCII
@@ -38,7 +38,7 @@ def is_plain_function(words: list[str], name_at: int, call: int) -> bool:
     """Rules out `T (*pointer)(int)` and `T (name)(int)`, where a type stands before the bracket."""
     return (
         words[name_at].isidentifier()
-        and words[name_at] not in _BUILTIN_TYPES
+        and words[name_at] not in BUILTIN_TYPES
         and words[name_at - 1] != "::"
         and not set(words[:name_at]) <= _BEFORE_A_TYPE
         and not {":", "["} & {*words[:name_at]}  # a bit-field's width, or an array's size
