@@ -13,12 +13,14 @@ from packaging.tags import Tag, parse_tag
 
 from fatwood.artifacts.binary import Binary, read_binary
 from fatwood.artifacts.wheelfile import (
+    SplitEntry,
     extract_binary,
     is_torch_requirement,
     open_wheel,
     read_dist_info,
     read_manifest,
     read_requirements,
+    read_split,
 )
 from fatwood.errors import InputError
 
@@ -34,6 +36,7 @@ class Contents:
     tags: frozenset[Tag] = frozenset()
     torch_requirements: tuple[Requirement, ...] = ()
     manifest: dict[str, Any] | None = None
+    split: SplitEntry | None = None
 
 
 def read_contents(path: Path) -> Contents:
@@ -78,6 +81,7 @@ def _read_wheel(path: Path) -> Contents:
             tags,
             tuple(filter(is_torch_requirement, read_requirements(archive))),
             read_manifest(path),
+            read_split(path),
         )
 
 

@@ -1,10 +1,11 @@
 """The torch extensions that an environment holds: packages with a library that links to torch."""
 
 import json
+import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.metadata import Distribution
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,18 @@ from urllib.request import url2pathname
 
 from packaging.requirements import Requirement
 
+from fatwood.artifacts.activation import loader_package
 from fatwood.artifacts.binary import Binary, read_binary
+from fatwood.artifacts.contents import read_folder_binaries
+from fatwood.artifacts.loader.choice import (
+    BASE_FILE,
+    BUILD_FILE,
+    NoBuildError,
+    NoGpuError,
+    choose,
+    find_builds,
+    read_base,
+)
 from fatwood.artifacts.torch_abi import torch_symbols
 from fatwood.artifacts.wheelfile import is_torch_requirement, parse_requirement
 from fatwood.diagnose.redact import redact
@@ -23,6 +35,7 @@ from fatwood.machine.installed import probe_installed
 from fatwood.machine.target import Target
 
 _LIBRARY_NAME = re.compile(r"\.so(?:\.\d+)*$")
+_BUILD = re.compile(rf"\w+\.\w+/{re.escape(BUILD_FILE)}")
 _TORCH_LIBRARY = re.compile(r"lib(?:torch|c10)(?:_cpu|_cuda|_hip|_python)?\.so")
 
 
@@ -36,13 +49,19 @@ class Extension:
 
 
 def probe_extensions(target: Target) -> tuple[tuple[Extension, ...], tuple[Finding, ...]]:
-    """The extensions, and a warning for each package that has a damaged library."""
+    """The extensions, and findings for damaged libraries and split packages that lack a part."""
     extensions, findings = [], []
     packages = probe_installed(target.import_path, target.python_version).packages
     for name, package in sorted(packages.items()):
+        loader = Path(str(package.locate_file(loader_package(name))))
+        is_split = (loader / BASE_FILE).is_file()
         try:
             libraries = {} if name == "torch" else dict(_read_libraries(package))
-        except (InputError, OSError) as error:
+            if is_split:
+                folders, problems = _builds_in_use(loader, target)
+                findings += problems
+                libraries |= (pair for folder in folders for pair in _folder_libraries(folder))
+        except (InputError, OSError, ValueError) as error:
             summary = f"Cannot read {name}: {error}"
             findings.append(Finding("bad-binary", "warning", summary, fix=f"Reinstall {name}."))
             continue
@@ -50,7 +69,7 @@ def probe_extensions(target: Target) -> tuple[tuple[Extension, ...], tuple[Findi
             declared = filter(None, map(parse_requirement, package.requires or ()))
             requirements = tuple(filter(is_torch_requirement, declared))
             argv = ["fatwood", "build", _source(name, package), "--python", str(target.python)]
-            rebuild = shlex.join([*argv, "--install"])
+            rebuild = shlex.join([*argv, *(["--split-arch"] if is_split else []), "--install"])
             extensions.append(Extension(name, package.version, libraries, requirements, rebuild))
     return tuple(extensions), tuple(findings)
 
@@ -61,8 +80,29 @@ def links_torch(binary: Binary) -> bool:
     return uses_cxx or any(map(_TORCH_LIBRARY.match, binary.needed))
 
 
+def _builds_in_use(loader: Path, target: Target) -> tuple[list[Path], list[Finding]]:
+    """The folder that a split package's loader would choose; with no GPU to go by, all of them."""
+    base = read_base(str(loader))
+    installed = find_builds(base, map(str, [loader.parent, *target.import_path]))
+    try:
+        return [Path(choose(base, installed, os.environ).folder)], []
+    except NoGpuError as error:
+        warning = Finding("arch-not-chosen", "warning", error.problem, fix=error.advice)
+        return [Path(build.folder) for build in installed], [warning]
+    except NoBuildError as error:
+        return [], [Finding("no-kernel-image", "error", error.problem, fix=error.advice)]
+
+
+def _folder_libraries(folder: Path) -> Iterator[tuple[Path, Binary]]:
+    for binary in read_folder_binaries(folder):
+        yield folder / binary.name, replace(binary, name=f"{folder.name}/{binary.name}")
+
+
 def _read_libraries(package: Distribution) -> Iterator[tuple[Path, Binary]]:
-    names = filter(_LIBRARY_NAME.search, map(str, package.files or ()))
+    """Without the builds of a split package, which count for its base and only if in use."""
+    listed = [str(file) for file in package.files or ()]
+    builds = tuple(name.removesuffix(BUILD_FILE) for name in listed if _BUILD.fullmatch(name))
+    names = [name for name in listed if _LIBRARY_NAME.search(name) and not name.startswith(builds)]
     files = {Path(str(package.locate_file(name))): name for name in names}
     for path, name in sorted((files | dict(_editable_files(package))).items()):
         if path.is_file() and (binary := read_binary(path, name)) and binary.kind == "library":

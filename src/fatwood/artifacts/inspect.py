@@ -30,8 +30,8 @@ from fatwood.artifacts.torch_abi import (
     probe_missing_symbols,
     torch_symbols,
 )
-from fatwood.findings import Finding, worst_first
-from fatwood.machine.arch import Arch, parse_arch_list
+from fatwood.findings import Finding, facts, worst_first
+from fatwood.machine.arch import Arch, parse_arch, parse_arch_list
 from fatwood.machine.gpus import probe_driver
 from fatwood.machine.target import Target, Torch, active_python, probe_target
 
@@ -94,7 +94,8 @@ def inspect_file(
     findings = [
         *_check_host(contents, target, chosen=bool(python or torch)),
         *(_check_torch(name, contents, torch, missing) if symbols else ()),
-        *check_gpus(name, binaries, gpus, driver, _FIX),
+        *check_gpus(name, binaries, gpus, driver, _sibling_fix(contents, gpus) or _FIX),
+        *_check_base(name, contents, gpus),
     ]
     code = merge_code(piece for binary in binaries for piece in binary.code)
     abis = [binary.cxx11_abi for binary in binaries if binary.cxx11_abi is not None]
@@ -150,6 +151,23 @@ def _check_torch(
     yield from check_missing_symbols(contents.binaries, missing, torch, _FIX)
     yield from check_gpu_runtime(name, contents.binaries, torch, _FIX)
     yield from check_requirements(name, contents.torch_requirements, torch, _FIX)
+
+
+def _check_base(name: str, contents: Contents, gpus: Sequence[Arch]) -> Iterator[Finding]:
+    if contents.split and not contents.split.arch:
+        summary = f"{name} is a base wheel: its GPU code is in a package for each architecture"
+        packages = facts(*contents.split.packages.values())
+        yield Finding("split-base", "note", summary, packages, _sibling_fix(contents, gpus))
+
+
+def _sibling_fix(contents: Contents, gpus: Sequence[Arch]) -> str:
+    """Names the package of the same split build that is meant for these GPUs, if there is one."""
+    packages = contents.split.packages if contents.split and gpus else {}
+    archs = filter(None, map(parse_arch, packages))
+    fitting = [str(arch) for arch in sorted(archs) if all(map(arch.runs_on, gpus))]
+    if not contents.split or not fitting or contents.split.arch in fitting:
+        return ""
+    return f"Install {packages[fitting[-1]]}, which was built with it."
 
 
 def _summary(binary: Binary) -> BinarySummary:

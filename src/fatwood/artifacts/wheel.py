@@ -7,11 +7,12 @@ import importlib.metadata
 import io
 import json
 import os
+import posixpath
 import re
 import tempfile
 import time
 import zipfile
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import IO
 
@@ -33,14 +34,13 @@ from fatwood.artifacts.wheelfile import (
     open_wheel,
     parse_requirement,
     read_dist_info,
-    read_manifest,
     read_requirements,
 )
+from fatwood.artifacts.wheelfile import read_manifest as read_manifest
 from fatwood.errors import BuildError
+from fatwood.folders import appearing
 from fatwood.machine.target import Torch
 from fatwood.processes import run
-
-__all__ = ["label_wheel", "read_manifest", "relabel_metadata"]
 
 _FILE_MODE = 0o100644
 _ZIP_TIMES = (315532800, 4354819198)  # ZIP holds the years 1980 to 2107.
@@ -48,6 +48,7 @@ _REWRITTEN = ("METADATA", "RECORD", "RECORD.jws", "RECORD.p7s", MANIFEST_NAME)
 _UNORDERED_FIELDS = (b"classifier", b"dynamic", b"provides-extra", b"requires-dist")
 _LARGE_MEMBER_BYTES = 8 * 2**20
 
+Content = Path | bytes
 _Row = tuple[str, str, int | str]
 
 
@@ -74,20 +75,57 @@ def label_wheel(
             binaries = _copy_members(source, members, writer, Path(work), strip_rpaths_under)
             requirement = _requirement(source, binaries, torch)
             metadata = read_dist_info(source, "METADATA") or b""
-            manifest_text = json.dumps(manifest, indent=2, sort_keys=True, default=str) + "\n"
             folder = f"{new_stem}.dist-info"
             writer.add_bytes(f"{folder}/METADATA", relabel_metadata(metadata, version, requirement))
-            writer.add_bytes(f"{folder}/{MANIFEST_NAME}", manifest_text.encode())
+            writer.add_bytes(f"{folder}/{MANIFEST_NAME}", format_json(manifest))
             writer.add_record(f"{folder}/RECORD")
         Path(work, "wheel").replace(wheel)
     return wheel
 
 
-def relabel_metadata(metadata: bytes, version: Version, requirement: str | None) -> bytes:
-    """Edit the lines in place: the email package would refold the others."""
-    head, _, body = metadata.replace(b"\r\n", b"\n").partition(b"\n\n")
-    ordered, unordered = [], set()
-    for line in re.split(rb"\n(?![ \t])", head.rstrip(b"\n")):
+def write_wheel(
+    wheel: Path, files: Mapping[str, Content], dist_info: str, epoch: int | None
+) -> None:
+    """RECORD is made anew."""
+    record = f"{dist_info}/RECORD"
+    with appearing(wheel) as partial, zipfile.ZipFile(partial, "w") as archive:
+        writer = _Writer(archive, epoch)
+        for name in _in_order(files.keys() - {record}, dist_info):
+            if isinstance(content := files[name], bytes):
+                writer.add_bytes(name, content)
+                continue
+            status = content.stat()
+            mode = _FILE_MODE | (0o111 if status.st_mode & 0o100 else 0)
+            with content.open("rb") as source:
+                writer.add(name, source, status.st_size, mode)
+        writer.add_record(record)
+
+
+def format_json(value: object, indent: int | None = 2) -> bytes:
+    return (json.dumps(value, indent=indent, sort_keys=True, default=str) + "\n").encode()
+
+
+def widen_run_path(path: Path, binary: Binary, new_name: str) -> None:
+    """Let a library that moves within site-packages still find what it found by `$ORIGIN`."""
+    old, new = (posixpath.dirname(f"/{name}") for name in (binary.name, new_name))
+    way_back = posixpath.relpath(old, new)
+    relative = (re.fullmatch(r"\$(?:ORIGIN|\{ORIGIN\})(/.*)?", entry) for entry in binary.run_path)
+    if more := [f"$ORIGIN/{posixpath.normpath(way_back + (m[1] or ''))}" for m in relative if m]:
+        _set_run_path(path, binary, [*binary.run_path, *more])
+
+
+def metadata_fields(metadata: bytes) -> list[bytes]:
+    """Each with its name and its further lines, as written: the email package would refold them."""
+    head = metadata.replace(b"\r\n", b"\n").partition(b"\n\n")[0]
+    return re.split(rb"\n(?![ \t])", head.rstrip(b"\n"))
+
+
+def relabel_metadata(
+    metadata: bytes, version: Version | str, requirement: str | None, more: Iterable[str] = ()
+) -> bytes:
+    body = metadata.replace(b"\r\n", b"\n").partition(b"\n\n")[2]
+    ordered, unordered = [], {line.encode() for line in more}
+    for line in metadata_fields(metadata):
         key, _, value = line.partition(b":")
         if key.lower() == b"version":
             ordered.append(f"Version: {version}".encode())
@@ -149,7 +187,7 @@ def _labelled_name(file_name: str, local_label: str) -> tuple[str, Version, str]
 def _kept_members(
     source: zipfile.ZipFile, old_stem: str, new_stem: str
 ) -> dict[str, zipfile.ZipInfo]:
-    """By new name, sorted, with the .dist-info folder last as the wheel format advises."""
+    """By new name."""
     dropped = {f"{old_stem}.dist-info/{name}" for name in _REWRITTEN}
     stem = re.compile(rf"^{re.escape(old_stem)}(?=\.(?:dist-info|data)/)")
     members = {
@@ -157,8 +195,12 @@ def _kept_members(
         for member in source.infolist()
         if not member.is_dir() and member.filename not in dropped
     }
-    order = sorted(members, key=lambda name: (name.startswith(f"{new_stem}.dist-info/"), name))
-    return {name: members[name] for name in order}
+    return {name: members[name] for name in _in_order(members, f"{new_stem}.dist-info")}
+
+
+def _in_order(names: Iterable[str], dist_info: str) -> list[str]:
+    """Sorted, with the .dist-info folder last as the wheel format advises."""
+    return sorted(names, key=lambda name: (name.startswith(f"{dist_info}/"), name))
 
 
 def _copy_members(
@@ -181,12 +223,15 @@ def _copy_members(
 
 def _strip_run_path(path: Path, binary: Binary, folders: Sequence[Path]) -> None:
     kept = [entry for entry in binary.run_path if not _is_under(entry, folders)]
-    if len(kept) == len(binary.run_path):
-        return
+    if len(kept) != len(binary.run_path):
+        _set_run_path(path, binary, kept)
+
+
+def _set_run_path(path: Path, binary: Binary, entries: Sequence[str]) -> None:
     # --set-rpath blots out the old text, which --remove-rpath alone would leave in the file.
     keep_kind = ["--force-rpath"] if binary.inherited_run_path else []
-    _run_patchelf(path, binary.name, *keep_kind, "--set-rpath", ":".join(kept))
-    if not kept:
+    _run_patchelf(path, binary.name, *keep_kind, "--set-rpath", ":".join(entries))
+    if not entries:
         _run_patchelf(path, binary.name, "--remove-rpath")
 
 
@@ -205,8 +250,8 @@ def _run_patchelf(path: Path, name: str, *options: str) -> None:
     if result.returncode:
         raise BuildError.of(
             "patchelf-failed",
-            f"Cannot remove the build folders from the run path of {name}",
-            "Link it without `-rpath` for those folders.",
+            f"Cannot change the run path of {name}",
+            "Link it without `-rpath` for the build's folders.",
             result.stderr.strip(),
         )
 

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import msgspec
 from packaging.metadata import parse_email
 from packaging.requirements import InvalidRequirement, Requirement
 
@@ -20,6 +21,15 @@ MANIFEST_NAME = "fatwood.json"
 CHUNK_BYTES = 2**20
 MAX_UNPACKED_BYTES = 64 * 2**30
 MAX_METADATA_BYTES = 64 * 2**20
+
+
+class SplitEntry(msgspec.Struct, frozen=True):
+    """The `split` entry in the manifest of each wheel that `--split-arch` makes."""
+
+    base: str
+    arch: str | None  # None in the base wheel
+    packages: dict[str, str]  # those that were built together, by architecture
+    cpu: bool  # whether the base wheel holds a CPU build
 
 
 @contextlib.contextmanager
@@ -80,6 +90,15 @@ def read_manifest(wheel: Path) -> dict[str, Any] | None:
             return None if text is None else dict(json.loads(text))
         except (ValueError, TypeError, RecursionError) as error:
             raise zipfile.BadZipFile(f"its {MANIFEST_NAME} is damaged") from error
+
+
+def read_split(wheel: Path) -> SplitEntry | None:
+    entry = (read_manifest(wheel) or {}).get("split")
+    try:
+        return None if entry is None else msgspec.convert(entry, SplitEntry)
+    except msgspec.ValidationError as error:
+        summary = f"Cannot read {wheel}: its {MANIFEST_NAME} is damaged"
+        raise InputError.of("bad-archive", summary, "Download or build it again.") from error
 
 
 def extract_binary(archive: zipfile.ZipFile, member: zipfile.ZipInfo, copy: Path) -> Binary | None:
