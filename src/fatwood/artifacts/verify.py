@@ -47,6 +47,7 @@ def verify_wheel(
     smoke_test: str | None,
     scratch: Path,
     extra_import_path: Sequence[Path] = (),
+    beside: Sequence[Path] = (),  # wheels that are installed with it
 ) -> tuple[Finding, ...]:
     """All that is wrong with the wheel, and each check that was skipped. No `archs` means CPU."""
     scratch.mkdir(parents=True, exist_ok=True)
@@ -55,6 +56,9 @@ def verify_wheel(
         with open_wheel(wheel) as archive:
             needs = {canonicalize_name(need.name) for need in read_requirements(archive)}
             unpack_wheel(archive, root)
+        for other in beside:
+            with open_wheel(other) as archive:
+                unpack_wheel(archive, root)
         binaries = read_folder_binaries(root)
         held = nvidia_archs(code for b in binaries if b.kind != "object" for code in b.code)
         findings = [*check_targets(held, archs), *_check_loads(root, binaries, target)]
@@ -131,7 +135,7 @@ def _check_loads(root: Path, binaries: Sequence[Binary], target: Target) -> Iter
 def _run_smoke_test(
     runner: str, source: str, target: Target, gpu: Gpu, needs: Collection[str]
 ) -> list[Finding]:
-    env = dict(os.environ)
+    env = {**os.environ, "FATWOOD_ARCH": ""}  # The loader of a split wheel must go by the GPU.
     if "MIG-" not in env.get("CUDA_VISIBLE_DEVICES", ""):
         env["CUDA_VISIBLE_DEVICES"] = gpu.uuid
     result = run_python(target, runner, stdin=source, seconds=SMOKE_TEST_SECONDS, env=env)

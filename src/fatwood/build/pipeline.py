@@ -1,6 +1,5 @@
 """The path of a build: plan, check, provision, compile, verify, package."""
 
-import shutil
 import tempfile
 import threading
 import time
@@ -13,6 +12,7 @@ from typing import TypeVar
 from fatwood.artifacts.verify import verify_wheel
 from fatwood.artifacts.wheel import label_wheel
 from fatwood.build.compilation import Compilation
+from fatwood.build.delivery import Built, deliver
 from fatwood.build.finished import find_finished, keep_finished
 from fatwood.build.libraries import provision_libraries
 from fatwood.build.manifest import local_label, manifest
@@ -20,13 +20,12 @@ from fatwood.build.needs import cmake_versions
 from fatwood.build.plan import Plan, Say, make_plans, require_linux
 from fatwood.build.running import Watcher, running_engine
 from fatwood.build.settings import Settings
+from fatwood.build.split import join_outcomes, split_plans
 from fatwood.build.workspace import new_log
 from fatwood.engine.engine import Engine
 from fatwood.engine.journal import Steps
 from fatwood.errors import BuildError, FatwoodError, RefusedError
 from fatwood.findings import Finding, has_error, worst_first
-from fatwood.folders import appearing
-from fatwood.machine.environments import install_wheel
 from fatwood.toolchain.libraries import provision_cmake
 from fatwood.toolchain.provision import provision_toolchain
 
@@ -45,24 +44,19 @@ class BuildResult:
     error: FatwoodError | None = None  # the first failure; other sources may still have built
 
 
-@dataclass(frozen=True)
-class _Built:
-    wheel: Path
-    findings: tuple[Finding, ...]
-    reused_steps: int
-
-
 def run_build(specs: Sequence[str], settings: Settings, watcher: Watcher) -> BuildResult:
     """Raises for what is wrong before compiling. Later failures are in the result."""
     began = time.monotonic()
     require_linux()
-    plans = make_plans(specs, settings, watcher.say, dry_run=False)
+    plans = split_plans(make_plans(specs, settings, watcher.say, dry_run=False))
     checked = checked_findings(plans)
     settings.out.mkdir(parents=True, exist_ok=True)
     title = ", ".join(dict.fromkeys(plan.source.name for plan in plans))
     with running_engine(settings, title) as engine:
         outcomes = for_each_plan(plans, engine, watcher, _build)
-    built = [one for one in outcomes if isinstance(one, _Built)]
+        if settings.split_arch:
+            outcomes = join_outcomes(plans, outcomes, engine.shared.scratch, watcher.say)
+    built = [one for one in outcomes if isinstance(one, Built)]
     errors = [one for one in outcomes if isinstance(one, FatwoodError)]
     steps, reused = engine.shared.journal.steps(), sum(one.reused_steps for one in built)
     findings = [finding for one in outcomes for finding in one.findings]
@@ -70,7 +64,7 @@ def run_build(specs: Sequence[str], settings: Settings, watcher: Watcher) -> Bui
         summary = f"The cache could not be written, so the next build starts over: {error}"
         findings.append(Finding("cache-unwritable", "warning", summary))
     return BuildResult(
-        artifacts=tuple(one.wheel for one in built),
+        artifacts=tuple(wheel for one in built for wheel in one.wheels),
         findings=worst_first([*findings, *checked]),
         steps=replace(steps, total=steps.total + reused, cached=steps.cached + reused),
         seconds=round(time.monotonic() - began, 2),
@@ -124,7 +118,7 @@ def _provision(plan: Plan, engine: Engine, say: Say, stop: threading.Event) -> C
     )
 
 
-def _build(build: Compilation) -> _Built:
+def _build(build: Compilation) -> Built:
     plan = build.plan
     described = manifest(plan, build.toolchain, build.libraries)
     if found := find_finished(build, described, build.folder):
@@ -138,11 +132,9 @@ def _build(build: Compilation) -> _Built:
         wheel = _package(build, compiled.wheel, described)
         findings, reused_steps = (*_verify(build, wheel), *compiled.findings), 0
         keep_finished(build, described, compiled, wheel)
-    with appearing(plan.settings.out / wheel.name) as partial:
-        shutil.copyfile(wheel, partial)
-    if plan.settings.install:
-        install_wheel(plan.settings.out / wheel.name, plan.target, build.say)
-    return _Built(plan.settings.out / wheel.name, findings, reused_steps)
+    if not plan.settings.split_arch:  # Else it is delivered in parts, once all are built.
+        wheel = deliver(wheel, plan, build.say)
+    return Built((wheel,), findings, reused_steps)
 
 
 def _package(build: Compilation, raw: Path, described: Mapping[str, object]) -> Path:

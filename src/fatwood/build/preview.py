@@ -16,6 +16,7 @@ from fatwood.build.plan import (
 )
 from fatwood.build.running import Watcher, running_engine
 from fatwood.build.settings import Settings
+from fatwood.build.split import split_plans
 from fatwood.errors import FatwoodError
 from fatwood.findings import Finding, worst_first
 
@@ -44,7 +45,7 @@ def preview_build(specs: Sequence[str], settings: Settings, watcher: Watcher) ->
     require_linux()
     limits = probe_limits(settings)
     try:
-        plans = make_plans(specs, settings, watcher.say, dry_run=True)
+        plans = split_plans(make_plans(specs, settings, watcher.say, dry_run=True))
     except TorchMissingError as missing:
         summary = "The checks need torch, which a dry run does not download"
         skipped = Finding("check-skipped", "note", summary)
