@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-import build
 import pyproject_hooks
+from build import BuildBackendException, BuildException, ProjectBuilder
 
 from fatwood.build.plan import Plan
 from fatwood.diagnose.redact import MASK, redact
@@ -63,20 +63,54 @@ class Backend:
             return set()  # Asking would import torch once more, which takes seconds.
         return _calling(lambda: builder.get_requires_for_build("wheel"))
 
-    def build_wheel(
+    def build(
         self, env: Mapping[str, str], overlay: Path, meanwhile: Callable[[], None] = lambda: None
     ) -> Path:
+        return self.build_wheel(env, overlay, meanwhile)
+
+    def build_wheel(
+        self,
+        env: Mapping[str, str],
+        overlay: Path,
+        meanwhile: Callable[[], None] = lambda: None,
+        settings: Mapping[str, str] | None = None,
+    ) -> Path:
         builder = self._builder(self._runner(env, overlay, meanwhile))
-        return Path(_calling(lambda: builder.build("wheel", f"{self.tree}-wheel")))
+        return Path(_calling(lambda: builder.build("wheel", f"{self.tree}-wheel", settings)))
+
+    def run(
+        self,
+        argv: Sequence[str],
+        env: Mapping[str, str],
+        cwd: Path | str,
+        meanwhile: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Run a part of the build, with its output in the log."""
+        full = {**env, "PWD": str(cwd), "PYTHONUNBUFFERED": "1"}
+        # The thread owns its end of the pipe, which a daemon left behind may hold open.
+        reading, writing = os.pipe()
+        copying = threading.Thread(target=self._log, args=(reading, env), daemon=True)
+        copying.start()
+        with (
+            open(writing, "wb") as pipe,
+            started(argv, env=full, cwd=cwd, stdout=pipe, stderr=pipe) as process,
+        ):
+            while process.poll() is None:
+                if self.stop.wait(_POLL_SECONDS):
+                    raise CancelledError
+                meanwhile()
+        copying.join(timeout=5)
+        if process.returncode:
+            raise BackendFailedError
 
     @property
     def _events_file(self) -> Path:
         return Path(f"{self.tree}-events")
 
-    def _builder(self, runner: Callable[..., None]) -> build.ProjectBuilder:
+    def _builder(self, runner: Callable[..., None]) -> ProjectBuilder:
         try:
-            return build.ProjectBuilder(self.project, str(self.plan.target.python), runner)
-        except build.BuildException as error:
+            return ProjectBuilder(self.project, str(self.plan.target.python), runner)
+        except BuildException as error:
             summary = f"{self.plan.source.name} cannot be built: {error}"
             raise InputError.of("not-a-project", summary, "Correct its pyproject.toml.") from error
 
@@ -99,22 +133,7 @@ class Backend:
                 json.dumps(order),
                 *command[1:],
             ]
-            full = {**env, **(extra_environ or {}), "PWD": cwd, "PYTHONUNBUFFERED": "1"}
-            # The thread owns its end of the pipe, which a daemon left behind may hold open.
-            reading, writing = os.pipe()
-            copying = threading.Thread(target=self._log, args=(reading, env), daemon=True)
-            copying.start()
-            with (
-                open(writing, "wb") as pipe,
-                started(argv, env=full, cwd=cwd, stdout=pipe, stderr=pipe) as process,
-            ):
-                while process.poll() is None:
-                    if self.stop.wait(_POLL_SECONDS):
-                        raise CancelledError
-                    meanwhile()
-            copying.join(timeout=5)
-            if process.returncode:
-                raise BackendFailedError
+            self.run(argv, {**env, **(extra_environ or {})}, cwd, meanwhile)
 
         return run
 
@@ -140,7 +159,7 @@ def _shown_gpus(plan: Plan) -> list[dict[str, object]]:
 def _calling(hook: Callable[[], T]) -> T:
     try:
         return hook()
-    except build.BuildBackendException as error:
+    except BuildBackendException as error:
         if isinstance(error.exception, CancelledError | BackendFailedError):
             raise error.exception from None
         raise BackendFailedError(error) from error

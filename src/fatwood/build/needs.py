@@ -4,7 +4,10 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from fatwood.artifacts.wheelfile import open_wheel, read_requirements
 from fatwood.findings import Finding
+from fatwood.machine.environments import Say, build_overlay
+from fatwood.machine.target import Target
 from fatwood.recipes.project import read_text
 
 _ALWAYS = ("setuptools", "wheel", "packaging")
@@ -28,6 +31,12 @@ def requirement_notes(project: Path) -> Iterator[Finding]:
     if "pkg_resources" in _imports(project):
         summary = "Built with setuptools<81, as setup.py imports pkg_resources"
         yield Finding("setuptools-pkg-resources-removed", "note", summary)
+
+
+def runtime_overlay(wheel: Path, target: Target, say: Say) -> Path:
+    """A folder with those of the wheel's requirements that the target lacks."""
+    with open_wheel(wheel) as archive:
+        return build_overlay(target, [str(need) for need in read_requirements(archive)], say)
 
 
 def cmake_versions(project: Path) -> str | None:

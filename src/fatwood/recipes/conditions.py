@@ -1,8 +1,9 @@
 """The conditions under which a part of a recipe holds."""
 
 import platform
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Literal
 
@@ -10,6 +11,7 @@ from msgspec import field as key
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from fatwood.machine.arch import Arch
 from fatwood.tomlfile import Record
 
 _NEWEST = Version("9999!0")  # A source that states no version is most likely a recent checkout.
@@ -20,10 +22,15 @@ class Situation:
     """What a condition can ask about, beside the features."""
 
     version: Version | None = None
+    archs: Sequence[Arch] = ()
     system_libs: bool = False
     wheel: bool = True
     files: Collection[str] = ()  # those that conditions name, and the source has
     machine: str = field(default_factory=platform.machine)
+
+    @property
+    def vendors(self) -> set[str]:
+        return {arch.vendor for arch in self.archs}
 
     def is_in(self, versions: str) -> bool:
         """By base version, as a checkout on the way to 2.10 calls itself 2.10.0a0."""
@@ -39,6 +46,7 @@ class When(Record, frozen=True, kw_only=True):
     system_libs: bool | None = None
     wheel: bool | None = None
     machine: Literal["x86_64", "aarch64"] | None = None
+    no_arch_of: tuple[str, ...] = ()  # globs, such as gfx11*
     has_file: str | None = None
     lacks_file: str | None = None
 
@@ -52,6 +60,7 @@ class When(Record, frozen=True, kw_only=True):
             and self.system_libs in (None, now.system_libs)
             and self.wheel in (None, now.wheel)
             and self.machine in (None, now.machine)
+            and not any(fnmatch(str(arch), glob) for arch in now.archs for glob in self.no_arch_of)
             and (self.has_file is None or self.has_file in now.files)
             and self.lacks_file not in now.files
             and now.is_in(self.versions)

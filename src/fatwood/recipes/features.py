@@ -19,14 +19,13 @@ def choose_features(
     recipe: Recipe,
     with_: Collection[str],
     without: Collection[str],
-    vendors: Collection[str],
     now: Situation,
 ) -> frozenset[str]:
     """A set replaces the defaults. Its members give way to the rules; named features never do."""
     _require_known(recipe, [*with_, *without])
     off = {member for name in without for member in recipe.sets.get(name, [name])}
     named = {name for name in with_ if name in recipe.features}
-    named |= {name for name, one in recipe.features.items() if one.vendor in vendors} - off
+    named |= {name for name, one in recipe.features.items() if one.vendor in now.vendors} - off
     sets = [name for name in with_ if name in recipe.sets] or ["default"]
     if sets[0] not in recipe.sets:
         return (recipe.default_features - off) | named
@@ -38,16 +37,15 @@ def check_features(
     recipe: Recipe,
     with_: Collection[str],
     without: Collection[str],
-    vendors: Collection[str],
     now: Situation,
 ) -> Iterator[Finding]:
-    on = choose_features(recipe, with_, without, vendors, now)
+    on = choose_features(recipe, with_, without, now)
     if not (broken := [text for text, _ in recipe.broken_rules(on, now)]):
-        yield from _check_vendors(recipe, on, vendors)
+        yield from _check_vendors(recipe, on, now.vendors)
         return
     asked = {*with_, *without}
     working = _nearest_working(recipe, on, asked, now)
-    usual = choose_features(recipe, asked.intersection(with_, recipe.sets), (), vendors, now)
+    usual = choose_features(recipe, asked.intersection(with_, recipe.sets), (), now)
     steps = [
         f"remove `{name}` from `--{'with' if name in on else 'without'}`"
         if name in asked and (name in working) == (name in usual)

@@ -1,6 +1,6 @@
 """Reads recipe files, and finds the one for a source."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import msgspec
@@ -38,12 +38,17 @@ def find_recipe(source: Source, extra: Sequence[Path] = ()) -> Recipe | None:
             return recipe
     if (own := source.project / "fatwood-recipe.toml").is_file():
         return read_recipe(own)
-    for folder in (home_folder() / "recipes", BUILTIN_FOLDER):
-        for path in sorted(folder.glob("[!.]*.toml")):
-            named = canonicalize_name(str(read_table(path).get("name", path.stem)))
-            if named == source.name and _fits(recipe := read_recipe(path), source):
-                return recipe
+    for path in _installed_recipes():
+        named = canonicalize_name(str(read_table(path).get("name", path.stem)))
+        if named == source.name and _fits(recipe := read_recipe(path), source):
+            return recipe
     return None
+
+
+def cmake_recipes(extra: Sequence[Path]) -> Iterator[Recipe]:
+    """Those of CMake projects, in the order of `find_recipe`."""
+    paths = (*extra, *_installed_recipes())
+    return (read_recipe(path) for path in paths if "cmake" in read_table(path))
 
 
 def require_recipes_used(extra: Sequence[Path], sources: Sequence[Source]) -> None:
@@ -57,6 +62,11 @@ def require_recipes_used(extra: Sequence[Path], sources: Sequence[Source]) -> No
                 "Correct its `name` or `versions`, or leave it out.",
                 *(f"building {source.name} {source.version or ''}".strip() for source in sources),
             )
+
+
+def _installed_recipes() -> list[Path]:
+    folders = (home_folder() / "recipes", BUILTIN_FOLDER)
+    return [path for folder in folders for path in sorted(folder.glob("[!.]*.toml"))]
 
 
 def _fits(recipe: Recipe, source: Source) -> bool:

@@ -28,6 +28,7 @@ class Resolved:
     drop_flags: tuple[str, ...]  # globs
     libraries: tuple[Library, ...]
     toolkits: tuple[ToolkitLimit, ...]
+    cuda_parts: Mapping[str, str]
     findings: tuple[Finding, ...]
 
 
@@ -42,9 +43,8 @@ def resolve_recipe(
     situation: Situation | None = None,
 ) -> Resolved:
     recipe = recipe or Recipe(format=1, name="this package")
-    now = replace(situation or Situation(), version=version)
-    vendors = {arch.vendor for arch in archs}
-    on = choose_features(recipe, with_, without, vendors, now)
+    now = replace(situation or Situation(), version=version, archs=archs)
+    on = choose_features(recipe, with_, without, now)
     cases = [case for case in recipe.cases if case.when.holds(on, now)]
     effects = [
         *(one.on if name in on else one.off for name, one in recipe.features.items()),
@@ -60,7 +60,7 @@ def resolve_recipe(
         features={name: name in on for name in recipe.features},
         env=recipe.env | {name: text for effect in effects for name, text in effect.env.items()},
         defines=tuple(dict.fromkeys(define for effect in effects for define in effect.defines)),
-        edits=tuple(dict.fromkeys(edit for edit in edits if _applies(edit, now, archs))),
+        edits=tuple(dict.fromkeys(edit for edit in edits if _applies(edit, now))),
         skip_files=tuple(glob for effect in effects for glob in effect.skip_files),
         patches=tuple(map(Path, recipe.patches)),
         build_requires=(*recipe.build_requires, *(r for c in cases for r in c.build_requires)),
@@ -69,17 +69,18 @@ def resolve_recipe(
         drop_flags=tuple(glob for case in cases for glob in case.drop_flags),
         libraries=tuple(one for one in recipe.libraries if one.when.holds(on, now)),
         toolkits=tuple(one for one in recipe.toolkits if one.when.holds(on, now)),
+        cuda_parts={name: text for case in cases for name, text in case.cuda_parts.items()},
         findings=(
-            *check_features(recipe, with_, without, vendors, now),
+            *check_features(recipe, with_, without, now),
             *_check_torch(recipe, torch),
             *_check_archs(recipe, archs),
         ),
     )
 
 
-def _applies(edit: Edit, now: Situation, archs: Sequence[Arch]) -> bool:
+def _applies(edit: Edit, now: Situation) -> bool:
     gpus = [gpu for text in edit.unless_runs_on for gpu in parse_arch_list(text)]
-    if gpus and (not archs or any(arch.runs_on(gpu) for arch in archs for gpu in gpus)):
+    if gpus and (not now.archs or any(arch.runs_on(gpu) for arch in now.archs for gpu in gpus)):
         return False
     return now.is_in(edit.versions)
 

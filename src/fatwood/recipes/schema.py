@@ -69,6 +69,8 @@ class Case(Effects, frozen=True, kw_only=True):
     commands: tuple[Command, ...] = ()
     drop_flags: tuple[Text, ...] = ()  # globs, for CFLAGS and its kin
     build_requires: tuple[str, ...] = ()
+    # Extras of NVIDIA's `cuda-toolkit` package, each with a header that shows that it is there.
+    cuda_parts: dict[FeatureName, Text] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -172,6 +174,8 @@ class CMake(Record, frozen=True, kw_only=True):
     """A project that CMake builds, as a C++ library and as the core of its wheel."""
 
     library: Text  # the name under which the library alone is built
+    marker: Text  # a file by which its source is known
+    version_variable: str | None = None  # tells the build its version
     prefix: Text  # where its Python build has CMake install, in the source
     installs: tuple[Text, ...]  # globs of what belongs to the library there
     folder: str = ""  # build and install only this folder's targets
@@ -179,7 +183,9 @@ class CMake(Record, frozen=True, kw_only=True):
     smoke_test_cmake: str = ""  # how it links the target `smoke` to the library
 
     def __post_init__(self) -> None:
-        _validate(_inner_path, self.prefix, *self.installs, *filter(None, [self.folder]))
+        _validate(
+            _inner_path, self.marker, self.prefix, *self.installs, *filter(None, [self.folder])
+        )
 
 
 class Cost(Record, frozen=True, kw_only=True):
@@ -239,7 +245,9 @@ class Recipe(Record, frozen=True, kw_only=True):
 
     @property
     def conditions(self) -> list[When]:
-        return [one.when for one in (*self.rules, *self.cases, *self.libraries, *self.toolkits)]
+        parts: list[Rule | Case | Library | ToolkitLimit]
+        parts = [*self.rules, *self.cases, *self.libraries, *self.toolkits]
+        return [part.when for part in parts]
 
     @property
     def default_features(self) -> frozenset[str]:

@@ -12,7 +12,9 @@ from packaging.version import Version
 
 from fatwood.diagnose.redact import redact
 from fatwood.errors import InputError
+from fatwood.folders import home_folder
 from fatwood.machine.installed import parse_requirement
+from fatwood.machine.kept import add_alias, is_kept, short_key
 from fatwood.recipes.archives import SUFFIXES, archive_root, keep_archive
 from fatwood.recipes.digest import hash_tree
 from fatwood.recipes.git import clone, without_password
@@ -33,6 +35,8 @@ class Source:
     sha256: str  # of the archive, or of the tree
     project_dir: Path  # relative to the tree's root
     tree: Tree = field(repr=False, compare=False)
+    library: str | None = None  # the C++ library to build of it, instead of a wheel
+    pending: str = ""  # the address of a release that is not downloaded yet, and has no tree
 
     @property
     def project(self) -> Path:
@@ -60,6 +64,22 @@ def fetch_source(spec: str, say: Say, python_version: Version | None = None) -> 
     version, folder = fetch_sdist(requirement, python_version, say)
     name = canonicalize_name(requirement.name)
     return replace(_from_archive(folder, f"{name}=={version}"), name=name, version=version)
+
+
+def fetch_release(source: Source, say: Say) -> Source:
+    """Download it if it is pending. A release never changes, so one download serves for good."""
+    if not source.pending:
+        return source
+    if source.pending.startswith("git+"):
+        fetched = _from_url(source.pending, say)
+    else:
+        from fatwood.recipes.downloads import fetch_archive
+
+        alias = home_folder() / "downloads/asked" / short_key(source.pending)
+        if not is_kept(alias):
+            add_alias(alias, fetch_archive(source.pending, say).resolve())
+        fetched = _from_archive(alias.resolve(), _public(source.origin))
+    return replace(fetched, name=source.name, version=source.version, library=source.library)
 
 
 def unpack_source(source: Source, into: Path) -> Path:

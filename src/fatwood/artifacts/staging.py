@@ -1,0 +1,90 @@
+"""Lays out what CMake installed as a clean prefix, and moves that into place whole."""
+
+import gzip
+import json
+import os
+import re
+import shutil
+import tarfile
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path, PurePosixPath
+
+from filelock import FileLock
+
+from fatwood.errors import InputError
+from fatwood.folders import appearing, cache_folder
+from fatwood.machine.kept import short_key
+
+MANIFEST = "share/fatwood/manifest.json"
+
+# How CMake's exported targets, and TorchConfig.cmake, name the folder of the libraries.
+_LIB_FOLDER = re.compile(r"(?<=_PREFIX\})/lib(?![\w.-])")
+
+
+def stage(
+    installed: Path,
+    folder: Path,
+    globs: Sequence[str],
+    *,
+    libdir: str,
+    prefix: PurePosixPath | None,
+    manifest: Mapping[str, object],
+) -> None:
+    """Move the files that match out of `installed`. `prefix` is where they will lie, if known."""
+    paths = {path for glob in globs for path in installed.glob(glob)}
+    for path in sorted(path for path in paths if path.is_symlink() or path.is_file()):
+        top, *rest = path.relative_to(installed).parts
+        placed = folder.joinpath(libdir if top == "lib" else top, *rest)
+        placed.parent.mkdir(parents=True, exist_ok=True)
+        shutil.move(path, placed)
+        if placed.suffix == ".cmake" and not placed.is_symlink():
+            up = os.path.relpath(folder, placed.parent)
+            _relocate(placed, installed, str(prefix or f"${{CMAKE_CURRENT_LIST_DIR}}/{up}"), libdir)
+    (folder / MANIFEST).parent.mkdir(parents=True, exist_ok=True)
+    (folder / MANIFEST).write_text(json.dumps(manifest, indent=2, sort_keys=True) + "\n", "utf-8")
+
+
+def replace_folder(staged: Path, folder: Path, inner: PurePosixPath) -> None:
+    """Put `staged` at `inner` in `folder`, which only ever replaces an earlier build."""
+    with (
+        FileLock(cache_folder() / "fatwood-work" / f"{short_key(folder)}.lock"),
+        tempfile.TemporaryDirectory(".partial", ".", folder.parent) as work,
+    ):
+        if os.path.lexists(folder) and not any(folder.glob(f"**/{MANIFEST}")):
+            summary = f"{folder} exists, and fatwood did not make it"
+            raise InputError.of("bad-setting", summary, "Move it away, or name another `--out`.")
+        shutil.copytree(staged, Path(work, "new", inner), symlinks=True)
+        if os.path.lexists(folder):
+            folder.rename(Path(work, "old"))
+        Path(work, "new").rename(folder)
+
+
+def install_over(staged: Path, prefix: Path) -> None:
+    """Add the files to a folder that others share. The manifest comes last."""
+    files = [path for path in staged.rglob("*") if path.is_symlink() or path.is_file()]
+    for file in sorted(files, key=lambda path: (path == staged / MANIFEST, path)):
+        with appearing(prefix / file.relative_to(staged)) as partial:
+            shutil.copy2(file, partial, follow_symlinks=False)
+
+
+def write_tar(staged: Path, archive: Path, top: PurePosixPath, epoch: int | None) -> None:
+    def impersonal(member: tarfile.TarInfo) -> tarfile.TarInfo:
+        member.uid, member.gid, member.uname, member.gname = 0, 0, "root", "root"
+        member.mtime = int(member.mtime) if epoch is None else epoch
+        return member
+
+    with (
+        appearing(archive) as partial,
+        partial.open("wb") as file,
+        gzip.GzipFile("", "wb", compresslevel=3, fileobj=file, mtime=0) as packed,
+        tarfile.open(fileobj=packed, mode="w") as tar,
+    ):
+        tar.add(staged, str(top), filter=impersonal)
+
+
+def _relocate(file: Path, installed: Path, prefix: str, libdir: str) -> None:
+    text = file.read_text(encoding="utf-8", errors="surrogateescape")
+    text = text.replace(f"{installed}/lib/", f"{prefix}/{libdir}/").replace(str(installed), prefix)
+    text = _LIB_FOLDER.sub(lambda _: f"/{libdir}", text)
+    file.write_text(text, encoding="utf-8", errors="surrogateescape")
