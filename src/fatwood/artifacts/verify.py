@@ -46,6 +46,7 @@ def verify_wheel(
     gpus: Sequence[Gpu],
     smoke_test: str | None,
     scratch: Path,
+    needs_gpu: bool = True,  # for the smoke test
     extra_import_path: Sequence[Path] = (),
     beside: Sequence[Path] = (),  # wheels that are installed with it
 ) -> tuple[Finding, ...]:
@@ -60,21 +61,33 @@ def verify_wheel(
             with open_wheel(other) as archive:
                 unpack_wheel(archive, root)
         binaries = read_folder_binaries(root)
-        held = nvidia_archs(code for b in binaries if b.kind != "object" for code in b.code)
-        findings = [*check_targets(held, archs), *_check_loads(root, binaries, target)]
+        held = _held(binaries)
+        findings = check_binaries(root, binaries, target, archs)
         gpu = next((gpu for gpu in gpus if any(arch.runs_on(gpu.arch) for arch in held)), None)
         if has_error(findings):
             findings += (
                 [skipped("Did not run the smoke test: a check failed")] if smoke_test else []
             )
-        elif smoke_test and gpu:
+        elif smoke_test and (gpu or not needs_gpu):
             runner = _SMOKE_RUNNER.format(first=[folder], last=list(map(str, extra_import_path)))
             findings += _run_smoke_test(runner, smoke_test, target, gpu, needs)
+            findings += [skipped("Ran no kernel: no GPU here runs it")] if archs and not gpu else []
         elif smoke_test:
             findings.append(skipped("Did not run the smoke test: no GPU here runs this wheel"))
         elif archs:
             findings.append(skipped("Ran no kernel: this package has no smoke test"))
     return worst_first(findings)
+
+
+def check_binaries(
+    root: Path, binaries: Sequence[Binary], target: Target, archs: Sequence[Arch]
+) -> list[Finding]:
+    """Whether those in a folder hold code for every target, and load."""
+    return [*check_targets(_held(binaries), archs), *_check_loads(root, binaries, target)]
+
+
+def _held(binaries: Sequence[Binary]) -> Sequence[Arch]:
+    return nvidia_archs(code for b in binaries if b.kind != "object" for code in b.code)
 
 
 def check_targets(held: Sequence[Arch], targets: Sequence[Arch]) -> Iterator[Finding]:
@@ -133,11 +146,11 @@ def _check_loads(root: Path, binaries: Sequence[Binary], target: Target) -> Iter
 
 
 def _run_smoke_test(
-    runner: str, source: str, target: Target, gpu: Gpu, needs: Collection[str]
+    runner: str, source: str, target: Target, gpu: Gpu | None, needs: Collection[str]
 ) -> list[Finding]:
     env = {**os.environ, "FATWOOD_ARCH": ""}  # The loader of a split wheel must go by the GPU.
     if "MIG-" not in env.get("CUDA_VISIBLE_DEVICES", ""):
-        env["CUDA_VISIBLE_DEVICES"] = gpu.uuid
+        env["CUDA_VISIBLE_DEVICES"] = gpu.uuid if gpu else ""
     result = run_python(target, runner, stdin=source, seconds=SMOKE_TEST_SECONDS, env=env)
     if not result.returncode:
         return []
@@ -146,5 +159,5 @@ def _run_smoke_test(
         summary = f"Did not finish the smoke test: the wheel needs {absent[1]}, which is absent"
         return [skipped(summary, f"Install it for {target.python}, and build again.")]
     fix = "Check that this version of the package supports this GPU and this torch."
-    summary = f"The smoke test failed on {gpu.name}"
+    summary = f"The smoke test failed on {gpu.name if gpu else 'the CPU'}"
     return [explain_failure("smoke-test-failed", summary, result.stderr, fix)]

@@ -57,7 +57,7 @@ def label_wheel(
     out_dir: Path,
     *,
     local_label: str,
-    torch: Torch,
+    torch: Torch | None,  # None for torch's own wheel
     manifest: Mapping[str, object],
     epoch: int | None,
     strip_rpaths_under: Sequence[Path] = (),
@@ -73,7 +73,7 @@ def label_wheel(
         with zipfile.ZipFile(Path(work, "wheel"), "w") as archive:
             writer = _Writer(archive, epoch)
             binaries = _copy_members(source, members, writer, Path(work), strip_rpaths_under)
-            requirement = _requirement(source, binaries, torch)
+            requirement = _requirement(source, binaries, torch) if torch else None
             metadata = read_dist_info(source, "METADATA") or b""
             folder = f"{new_stem}.dist-info"
             writer.add_bytes(f"{folder}/METADATA", relabel_metadata(metadata, version, requirement))

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from fatwood.build.backend import Backend, BackendFailedError
+from fatwood.build.cmake import CMakeBackend
 from fatwood.build.environment import project_environment, with_overlay, with_shims
 from fatwood.build.mends import mended
 from fatwood.build.needs import drives_own_jobs, requirement_notes, undeclared_requirements
@@ -31,10 +32,11 @@ from fatwood.toolchain.model import Toolchain
 
 @dataclass(frozen=True)
 class Compiled:
-    wheel: Path
+    product: Path  # a wheel, or the folder that a library was installed in
     findings: tuple[Finding, ...]
     seen: Observations
     backend: Backend
+    env: Mapping[str, str]  # without the shims
 
 
 @dataclass
@@ -87,9 +89,9 @@ class Compilation:
                     if not rehearsal.ident and any(backend.told("is_serial")):
                         rehearsal.start()
 
-                wheel = backend.build_wheel(self._with(env, overlay), overlay, rehearse_if_useful)
+                product = backend.build(self._with(env, overlay), overlay, rehearse_if_useful)
         findings = (*self.notes, *self._hook_notes(backend), *session.seen.findings)
-        return Compiled(wheel, findings, session.seen, backend)
+        return Compiled(product, findings, session.seen, backend, self._with(self.env, overlay))
 
     def foresee(self) -> tuple[Finding, ...]:
         """Enter the build's steps in the engine's journal, and compile nothing."""
@@ -111,6 +113,10 @@ class Compilation:
         apply_patches(project, self.plan.resolved.patches)
         apply_edits(project, self.plan.resolved.edits)
         apply_patches(project, self.plan.settings.patch)
+        if cmake := self.plan.cmake:
+            return CMakeBackend(
+                self.plan, tree, project, log, stop, cmake, self.toolchain, self.libraries
+            )
         return Backend(self.plan, tree, project, log, stop)
 
     def _project(self, backend: Backend) -> Project:
@@ -133,6 +139,8 @@ class Compilation:
         overlay = build_overlay(target, sorted(wanted), self.say)
         if further := backend.further_requirements(self._with(env, overlay), overlay):
             overlay = build_overlay(target, sorted(wanted | further), self.say)
+        if self.plan.cmake:
+            return overlay
         asked = torch_requirements(target, sorted(wanted | further))
         version = self.plan.torch.version
         if not asked or not all(one.specifier.contains(version, prereleases=True) for one in asked):
@@ -146,7 +154,7 @@ class Compilation:
         return overlay
 
     def _on_engine(self, session: Session) -> dict[str, str]:
-        is_open_ended = drives_own_jobs(self.plan.source.project)
+        is_open_ended = not self.plan.cmake and drives_own_jobs(self.plan.source.project)
         jobs = self.engine.cores + 2 if is_open_ended else self.engine.open_calls
         return with_shims(self.env, session.shims, jobs)
 

@@ -16,11 +16,12 @@ def local_label(plan: Plan) -> str:
     """As in `cu130.torch2.14.1.sm90`. Other features or patches add a short digest."""
     cuda = plan.torch.cuda
     parts = [f"cu{cuda.major}{cuda.minor}" if plan.archs and cuda else "cpu"]
-    parts.append(f"torch{plan.torch.version.base_version}")
+    parts += [] if plan.cmake else [f"torch{plan.torch.version.base_version}"]
     parts += [] if plan.torch.cxx11_abi else ["oldabi"]
     parts += [f"{'ptx' if arch.ptx else 'sm'}{arch.number}" for arch in plan.archs]
     chosen = sorted(name for name, on in plan.resolved.features.items() if on)
     usual = sorted(plan.recipe.default_features if plan.recipe else ())
+    chosen += ["system-libs"] if plan.libraries.unbundled else []
     if chosen != usual or plan.settings.patch:
         parts.append(f"x{digest_of(chosen, [*map(digest_file, plan.settings.patch)])[:6]}")
     return ".".join(parts)
@@ -36,6 +37,7 @@ def manifest(plan: Plan, toolchain: Toolchain, libraries: Mapping[str, Path]) ->
         "source": {"name": source.name, "origin": source.origin, "sha256": source.sha256},
         "patches": [{"name": path.name, "sha256": digest_file(path)} for path in plan.patches],
         "edits": [{"files": edit.files, "reason": edit.reason} for edit in plan.resolved.edits],
+        **({"system_libs": plan.settings.system_libs} if plan.cmake else {}),
         "features": dict(plan.resolved.features),
         "variables": sorted(plan.settings.env),
         "archs": [str(arch) for arch in plan.archs],

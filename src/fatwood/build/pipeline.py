@@ -11,12 +11,13 @@ from typing import TypeVar
 
 from fatwood.artifacts.verify import verify_wheel
 from fatwood.artifacts.wheel import label_wheel
-from fatwood.build.compilation import Compilation
+from fatwood.build.compilation import Compilation, Compiled
 from fatwood.build.delivery import Built, deliver
 from fatwood.build.finished import find_finished, keep_finished
 from fatwood.build.libraries import provision_libraries
+from fatwood.build.library import deliver_library, package_library, verify_library
 from fatwood.build.manifest import local_label, manifest
-from fatwood.build.needs import cmake_versions
+from fatwood.build.needs import cmake_versions, runtime_overlay
 from fatwood.build.plan import Plan, Say, make_plans, require_linux
 from fatwood.build.running import Watcher, running_engine
 from fatwood.build.settings import Settings
@@ -51,7 +52,7 @@ def run_build(specs: Sequence[str], settings: Settings, watcher: Watcher) -> Bui
     plans = split_plans(make_plans(specs, settings, watcher.say, dry_run=False))
     checked = checked_findings(plans)
     settings.out.mkdir(parents=True, exist_ok=True)
-    title = ", ".join(dict.fromkeys(plan.source.name for plan in plans))
+    title = ", ".join(dict.fromkeys(plan.source.library or plan.source.name for plan in plans))
     with running_engine(settings, title) as engine:
         outcomes = for_each_plan(plans, engine, watcher, _build)
         if settings.split_arch:
@@ -121,20 +122,35 @@ def _provision(plan: Plan, engine: Engine, say: Say, stop: threading.Event) -> C
 def _build(build: Compilation) -> Built:
     plan = build.plan
     described = manifest(plan, build.toolchain, build.libraries)
+    if plan.source.library:
+        return _build_library(build, described)
     if found := find_finished(build, described, build.folder):
         wheel, finished = found
         build.say(f"{plan.source.name} is unchanged since it was last built")
         findings, reused_steps = (*_verify(build, wheel), *finished.findings), finished.steps
     else:
-        archs = " ".join(map(str, plan.archs)) or "the CPU"
-        build.say(f"Building {plan.source.name} for {archs} and torch {plan.torch.version}")
-        compiled = build.run()
-        wheel = _package(build, compiled.wheel, described)
+        compiled = _compile(build)
+        wheel = _package(build, compiled.product, described)
         findings, reused_steps = (*_verify(build, wheel), *compiled.findings), 0
         keep_finished(build, described, compiled, wheel)
     if not plan.settings.split_arch:  # Else it is delivered in parts, once all are built.
         wheel = deliver(wheel, plan, build.say)
     return Built((wheel,), findings, reused_steps)
+
+
+def _build_library(build: Compilation, described: Mapping[str, object]) -> Built:
+    compiled = _compile(build)
+    folder = package_library(compiled, build.folder, described)
+    findings = (*_passed(build, verify_library(compiled, folder)), *compiled.findings)
+    return Built((deliver_library(folder, build.plan),), findings, 0)
+
+
+def _compile(build: Compilation) -> Compiled:
+    plan = build.plan
+    name, archs = plan.source.library or plan.source.name, " ".join(map(str, plan.archs))
+    torch = "" if plan.cmake else f" and torch {plan.torch.version}"
+    build.say(f"Building {name} for {archs or 'the CPU'}{torch}")
+    return build.run()
 
 
 def _package(build: Compilation, raw: Path, described: Mapping[str, object]) -> Path:
@@ -143,10 +159,11 @@ def _package(build: Compilation, raw: Path, described: Mapping[str, object]) -> 
         raw,
         build.folder / "labelled",
         local_label=local_label(plan),
-        torch=plan.torch,
+        torch=plan.target.torch,
         manifest=described,
         epoch=int(epoch) if epoch else None,
-        strip_rpaths_under=(build.folder.parent, *build.toolchain.folders),
+        # An extension finds the toolkit's libraries through torch. torch must find them itself.
+        strip_rpaths_under=(build.folder.parent, *(() if plan.cmake else build.toolchain.folders)),
     )
     if not plan.settings.manylinux:
         return wheel
@@ -159,8 +176,19 @@ def _verify(build: Compilation, wheel: Path) -> tuple[Finding, ...]:
     plan = build.plan
     smoke_test = plan.recipe.smoke_test if plan.recipe else None
     findings = verify_wheel(
-        wheel, plan.target, plan.archs, gpus=plan.gpus, smoke_test=smoke_test, scratch=build.folder
+        wheel,
+        plan.target,
+        plan.archs,
+        gpus=plan.gpus,
+        smoke_test=smoke_test,
+        scratch=build.folder,
+        extra_import_path=[runtime_overlay(wheel, plan.target, build.say)] if plan.cmake else [],
+        needs_gpu=not plan.cmake,
     )
+    return _passed(build, findings)
+
+
+def _passed(build: Compilation, findings: tuple[Finding, ...]) -> tuple[Finding, ...]:
     if has_error(findings):
         raise BuildError([*findings, Finding("build-log", "note", f"The full log is {build.log}")])
     return findings

@@ -9,10 +9,11 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fatwood.build.libraries import LibraryPlan, plan_libraries
+from fatwood.build import cmake_plan
+from fatwood.build.libraries import LibraryPlan, LibrarySearch, plan_libraries
 from fatwood.build.settings import Settings
 from fatwood.errors import InputError, RefusedError
-from fatwood.findings import Finding, facts
+from fatwood.findings import Finding, facts, has_error
 from fatwood.folders import cache_folder
 from fatwood.machine.arch import Arch
 from fatwood.machine.environments import find_kept_torch, kept_torch
@@ -20,10 +21,12 @@ from fatwood.machine.gpus import Driver, Gpu, probe_driver
 from fatwood.machine.resources import format_size, probe_resources
 from fatwood.machine.target import Target, Torch, active_python, probe_target
 from fatwood.recipes.checks import check_source
+from fatwood.recipes.conditions import Situation, probe_files
 from fatwood.recipes.lookup import find_recipe, require_recipes_used
+from fatwood.recipes.releases import find_source, named_recipe
 from fatwood.recipes.resolve import Resolved, resolve_recipe
-from fatwood.recipes.schema import Recipe
-from fatwood.recipes.sources import Source, fetch_source
+from fatwood.recipes.schema import CMake, Recipe
+from fatwood.recipes.sources import Source, fetch_release
 from fatwood.toolchain.choose import ToolchainPlan, choose_toolchain
 from fatwood.toolchain.model import ToolchainRequest
 
@@ -56,6 +59,17 @@ class Plan:
     findings: tuple[Finding, ...]
 
     @property
+    def cmake(self) -> CMake | None:
+        """Set for torch itself. Its `torch` is the one being built, and its target has none."""
+        return self.recipe.cmake if self.recipe else None
+
+    @property
+    def downloads(self) -> tuple[str, ...]:
+        source = [self.source.origin] if self.source.pending else []
+        libraries = (f"{one.name} {one.versions}".strip() for one in self.libraries.downloads)
+        return (*source, *self.toolchain.downloads, *(libraries if self.cmake else ()))
+
+    @property
     def patches(self) -> tuple[Path, ...]:
         return (*self.resolved.patches, *self.settings.patch)
 
@@ -85,12 +99,22 @@ def make_plans(specs: Sequence[str], settings: Settings, say: Say, *, dry_run: b
         summary = "SOURCE_DATE_EPOCH is not a number of seconds"
         raise InputError.of("bad-setting", summary, "Set it as `date +%s` prints it, or unset it.")
     driver = probe_driver(environ)
+    if settings.source and len(specs) > 1:
+        fix = "Build the package that it is for on its own."
+        raise InputError.of("bad-source", "`--source` is for one package, not for several", fix)
+    if len(specs) == 1 and (own := named_recipe(specs[0], settings.recipe)):
+        settings = cmake_plan.settle_targets(own, settings, driver)
     archs = _wanted_archs(settings, driver)
     pythons = [probe_target(python) for python in settings.python or [active_python(environ)]]
     oldest = min(python.python_version for python in pythons)
-    sources = [fetch_source(spec, say, oldest) for spec in dict.fromkeys(specs)]
+    sources = [
+        find_source(spec, settings.source, settings.recipe, say, oldest)
+        for spec in dict.fromkeys(specs)
+    ]
     require_recipes_used(settings.recipe, sources)
     recipes = [find_recipe(source, settings.recipe) for source in sources]
+    for source, recipe in zip(sources, recipes, strict=True):
+        cmake_plan.require_fitting_settings(source, recipe, settings, len(sources))
     choices = _share_features(settings, recipes)
     for patch in settings.patch:
         if not patch.is_file() or len(sources) > 1:
@@ -98,11 +122,13 @@ def make_plans(specs: Sequence[str], settings: Settings, say: Say, *, dry_run: b
             fix = "Give `--patch` a diff, and build the source that it is for on its own."
             raise InputError.of("bad-patch", f"The patch {patch} {why}", fix)
     targets = [
-        _target(python, version, settings, say, dry_run)
+        replace(python, torch=None)
+        if recipes[0] and recipes[0].cmake
+        else _target(python, version, settings, say, dry_run)
         for python in pythons
         for version in settings.torch or [None]
     ]
-    return [
+    plans = [
         _plan(
             source,
             recipe,
@@ -112,6 +138,10 @@ def make_plans(specs: Sequence[str], settings: Settings, say: Say, *, dry_run: b
         for target in dict.fromkeys(targets)
         for source, recipe, own in zip(sources, recipes, choices, strict=True)
     ]
+    if dry_run or not sources[0].pending or any(has_error(plan.findings) for plan in plans):
+        return plans
+    fetched = fetch_release(sources[0], say)
+    return [_plan(fetched, one.recipe, one.settings, one.toolchain.request) for one in plans]
 
 
 class TorchMissingError(Exception):
@@ -137,7 +167,7 @@ def _wanted_archs(settings: Settings, driver: Driver | None) -> tuple[Arch, ...]
 
 def _share_features(settings: Settings, recipes: Sequence[Recipe | None]) -> list[Settings]:
     """Each source gets the features that it has. One that none has is an error for the first."""
-    offered = [set(recipe.features if recipe else ()) for recipe in recipes]
+    offered = [{*recipe.features, *recipe.sets} if recipe else set() for recipe in recipes]
     unknown = {*settings.with_, *settings.without}.difference(*offered)
     shares = [
         replace(
@@ -179,25 +209,41 @@ def _target(
 def _plan(
     source: Source, recipe: Recipe | None, settings: Settings, request: ToolchainRequest
 ) -> Plan:
-    toolchain, torch = choose_toolchain(request), request.target.torch
-    assert torch
-    archs = toolchain.archs
-    if request.archs is None and recipe and recipe.archs:
-        archs = tuple(filter(recipe.archs.allows, archs)) or archs
-    resolved = resolve_recipe(
-        recipe,
-        version=source.version,
-        with_=settings.with_,
-        without=settings.without,
-        archs=archs,
-        torch=torch.version,
-    )
-    libraries = plan_libraries(recipe, source.project, request.environ)
+    files = probe_files(recipe.conditions if recipe else (), source.project)
+    situation = Situation(system_libs=settings.system_libs, wheel=not source.library, files=files)
+
+    def resolve(archs: Sequence[Arch], torch: Torch | None) -> Resolved:
+        return resolve_recipe(
+            recipe,
+            version=source.version,
+            with_=settings.with_,
+            without=settings.without,
+            archs=archs,
+            torch=torch.version if torch else None,
+            situation=situation,
+        )
+
+    if recipe and recipe.cmake:
+        toolchain, resolved = cmake_plan.choose(source, request, lambda archs: resolve(archs, None))
+        resolved = cmake_plan.with_user_options(resolved, recipe, settings.env)
+        torch, archs = cmake_plan.future_torch(source, toolchain), toolchain.archs
+        search = cmake_plan.library_search(toolchain, settings)
+    else:
+        assert request.target.torch
+        toolchain, torch = choose_toolchain(request), request.target.torch
+        archs = toolchain.archs
+        if request.archs is None and recipe and recipe.archs:
+            archs = tuple(filter(recipe.archs.allows, archs)) or archs
+        resolved, search = (
+            resolve(archs, torch),
+            LibrarySearch(request.environ, settings.system_libs),
+        )
+    libraries = plan_libraries(resolved.libraries, source, search)
     findings = (
         *resolved.findings,
         *toolchain.findings,
         *libraries.findings,
-        *check_source(source.project),
+        *(() if recipe and recipe.cmake else check_source(source.project)),
         *_check_room(recipe, probe_limits(settings)),
     )
     gpus = request.driver.gpus if request.driver else ()

@@ -52,9 +52,8 @@ def preview_build(specs: Sequence[str], settings: Settings, watcher: Watcher) ->
         return Preview((), limits, (f"{missing} and its libraries",), None, (skipped,))
     findings = checked_findings(plans)
     described = tuple(map(_describe, plans))
-    if downloads := tuple(
-        dict.fromkeys(line for plan in plans for line in plan.toolchain.downloads)
-    ):
+    downloads = tuple(dict.fromkeys(line for plan in plans for line in plan.downloads))
+    if downloads or any(plan.cmake for plan in plans):  # To count CMake's steps takes minutes.
         return Preview(described, limits, downloads, None, findings)
     with running_engine(settings, "") as engine:
         for outcome in for_each_plan(plans, engine, Watcher(watcher.say), Compilation.foresee):
@@ -77,6 +76,7 @@ def _describe(plan: Plan) -> dict[str, object]:
         **dict(line.split(": ", 1) for line in plan.toolchain.summary),
         "recipe": plan.recipe.name if plan.recipe else None,
         "features": [name for name, on in plan.resolved.features.items() if on],
+        "options": [f"-D{name}={text}" for name, text in sorted(plan.resolved.options.items())],
         "patches": [str(path) for path in plan.patches],
         "label": local_label(plan),
     }

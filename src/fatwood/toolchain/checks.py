@@ -16,15 +16,15 @@ LET_FATWOOD_CHOOSE = "Unset `CC` and `CXX` to let fatwood find or download a com
 
 def check_compiler(compiler: Compiler, request: ToolchainRequest) -> Iterator[Finding]:
     program = compiler.cxx
-    if torch := request.target.torch:
-        limit = read_limits().for_torch(torch.version)
+    if torch := request.target.torch.version if request.target.torch else request.torch_built:
+        limit = read_limits().for_torch(torch)
         oldest = Version(limit.min_gcc if program.family == "gcc" else limit.min_clang)
         # A compiler that is yet to be downloaded has only a major version, and will be its newest.
         if program.version.release < oldest.release[: len(program.version.release)]:
             yield Finding(
                 "host-gcc-too-old",
                 "error",
-                f"torch {torch.version} needs {program.family} {oldest} or later, not {program}",
+                f"torch {torch} needs {program.family} {oldest} or later, not {program}",
                 facts(str(compiler), limit.reason),
                 f"{LET_FATWOOD_CHOOSE}, or set them to a newer one.",
             )

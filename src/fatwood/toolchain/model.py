@@ -19,6 +19,7 @@ class ToolchainRequest:
     manylinux: bool
     environ: Mapping[str, str]
     driver: Driver | None
+    torch_built: Version | None = None  # for a build of torch itself, whose target has none
 
 
 @dataclass(frozen=True)
