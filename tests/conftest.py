@@ -28,6 +28,7 @@ def _own_folders(tmp_path_factory):
             patch.delenv(name, raising=False)
         patch.setenv("FATWOOD_HOME", platformdirs.user_cache_dir("fatwood-tests"))
         patch.setenv("FATWOOD_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("FATWOOD_NATIVE", "1")  # No test turns to this machine's docker unasked.
         yield
 
 

@@ -7,7 +7,8 @@ from typing import TypedDict, Unpack
 
 from fatwood.artifacts.inspect import Inspection
 from fatwood.artifacts.inspect import inspect_file as inspect
-from fatwood.build.pipeline import BuildResult, run_build
+from fatwood.build.method import build_by_best_method
+from fatwood.build.pipeline import BuildResult
 from fatwood.build.running import Watcher
 from fatwood.build.settings import load_settings
 from fatwood.diagnose.explain import explain_log as explain
@@ -76,7 +77,7 @@ def build(
     """Build as `fatwood build` does. Variables and settings files fill in what is not given."""
     settings = load_settings(options, os.environ, Path.cwd())
     specs = [str(one.absolute()) if isinstance(one, Path) else one for one in sources]
-    result = run_build(specs, settings, Watcher(on_message, on_progress))
+    result = build_by_best_method(specs, settings, Watcher(on_message, on_progress))
     if result.error:
         raise result.error
     return result

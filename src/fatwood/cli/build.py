@@ -71,17 +71,16 @@ def build(
     as_json: JsonFlag = False,
 ) -> None:
     """Build torch extensions into verified wheels."""
-    from fatwood.build.pipeline import run_build
-    from fatwood.build.preview import preview_build
+    from fatwood.build.method import build_by_best_method, preview_by_best_method
     from fatwood.cli.progress import watching
 
     with reporting_errors(as_json, _NO_RESULT):
         settings = options.settings_from(context)
         with watching() as watcher:
             if dry_run:
-                preview = preview_build(sources, settings, watcher)
+                preview = preview_by_best_method(sources, settings, watcher)
             else:
-                result = run_build(sources, settings, watcher)
+                result = build_by_best_method(sources, settings, watcher)
     if dry_run:
         _print_preview(preview, as_json)
     else:

@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fatwood.cli import cache
+from fatwood.cli import cache, libtorch
 from fatwood.cli.build import build
 from fatwood.cli.doctor import doctor
 from fatwood.cli.explain import explain
@@ -31,6 +31,7 @@ app.command()(doctor)
 app.command()(inspect)
 app.command()(explain)
 app.command()(report)
+app.add_typer(libtorch.app, name="libtorch")
 app.add_typer(cache.app, name="cache")
 
 

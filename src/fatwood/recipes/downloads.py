@@ -46,7 +46,7 @@ def fetch_sdist(
     if at_hand and _is_exact(requirement):
         return at_hand, kept[at_hand].resolve()
     try:
-        with _session(index, f"`{name}` from the package index") as session:
+        with open_session(index, f"`{name}` from the package index") as session:
             releases = _list_releases(name, index, session)
             version, link = _choose(requirement, releases, python_version, say)
             folder = kept.get(version) or _download(link, session, say)
@@ -61,12 +61,12 @@ def fetch_sdist(
 
 
 def fetch_archive(url: str, say: Say) -> Path:
-    with _session(probe_index(os.environ), without_password(url).partition("?")[0]) as session:
+    with open_session(probe_index(os.environ), without_password(url).partition("?")[0]) as session:
         return _download(Link(url), session, say)
 
 
 @contextlib.contextmanager
-def _session(index: Index, what: str) -> Iterator[PyPIClient]:
+def open_session(index: Index, what: str) -> Iterator[PyPIClient]:
     try:
         verify = httpx2.create_ssl_context()
         if index.cert:
