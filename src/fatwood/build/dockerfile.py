@@ -148,7 +148,7 @@ def _command(specs: Sequence[str], settings: Settings, inputs: Mapping[str, Path
 
     rows = [
         ["/opt/fatwood/bin/fatwood", "build", "--native", "--out", "/dist"],
-        *([option, *map(inside, values)] for option, *values in _options(settings)),
+        *(list(map(inside, option)) for option in _options(settings)),
         ["--", *map(inside, specs)],
     ]
     if secret := next((word for row in rows for word in row if redact(word) != word), None):
