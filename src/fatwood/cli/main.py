@@ -11,6 +11,7 @@ from fatwood.cli import cache, libtorch
 from fatwood.cli.build import build
 from fatwood.cli.doctor import doctor
 from fatwood.cli.explain import explain
+from fatwood.cli.include import include
 from fatwood.cli.inspect import inspect
 from fatwood.cli.output import print_json
 from fatwood.cli.report import report
@@ -31,6 +32,7 @@ app.command()(doctor)
 app.command()(inspect)
 app.command()(explain)
 app.command()(report)
+app.command()(include)
 app.add_typer(libtorch.app, name="libtorch")
 app.add_typer(cache.app, name="cache")
 
