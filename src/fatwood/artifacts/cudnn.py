@@ -14,10 +14,7 @@ _PARTS = {
     8: "ops_infer ops_train cnn_infer cnn_train adv_infer adv_train",
     9: "graph ops cnn adv heuristic engines_precompiled engines_runtime_compiled",
 }
-_FIX = (
-    "Install cuDNN, or set `CUDNN_LIB_DIR` to its folder. "
-    "To rely on the cuDNN of the machine that runs it, pass `--no-bundle-cudnn`."
-)
+_FIX = "Install all of cuDNN, set `CUDNN_ROOT_DIR` to a whole one, or pass `--without cudnn`."
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def _by_best_method(
     if settings.docker or settings.image:
         runtime, reason = find_runtime(os.environ), "you asked for one"
     else:
-        watcher.say("Building natively, which is quickest, unless this machine lacks a tool")
+        watcher.say("Building natively; a container is needed only if this machine lacks a tool")
         try:
             return natively(specs, settings, watcher)
         except FatwoodError as refusal:

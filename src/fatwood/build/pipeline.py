@@ -12,6 +12,7 @@ from typing import TypeVar
 from fatwood.artifacts.verify import verify_wheel
 from fatwood.artifacts.wheel import label_wheel
 from fatwood.build.compilation import Compilation, Compiled
+from fatwood.build.cudnn import add_cudnn
 from fatwood.build.delivery import Built, deliver
 from fatwood.build.finished import find_finished, keep_finished
 from fatwood.build.libraries import provision_libraries
@@ -142,6 +143,8 @@ def _build_library(build: Compilation, described: Mapping[str, object]) -> Built
     compiled = _compile(build)
     folder = package_library(compiled, build.folder, described)
     findings = (*_passed(build, verify_library(compiled, folder)), *compiled.findings)
+    # Only now, as cuDNN's kernels would pass for those of the build.
+    add_cudnn(build.plan.settings, {**build.plan.libraries.found, **build.libraries}, folder)
     return Built((deliver_library(folder, build.plan),), findings, 0)
 
 

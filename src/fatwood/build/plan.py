@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fatwood.build import cmake_plan
+from fatwood.build.cudnn import check_cudnn
 from fatwood.build.libraries import LibraryPlan, LibrarySearch, plan_libraries
 from fatwood.build.settings import Settings
 from fatwood.errors import InputError, RefusedError
@@ -243,6 +244,7 @@ def _plan(
         *resolved.findings,
         *toolchain.findings,
         *libraries.findings,
+        *(check_cudnn(settings, libraries) if source.library else ()),
         *(() if recipe and recipe.cmake else check_source(source.project)),
         *_check_room(recipe, probe_limits(settings)),
     )

@@ -1,5 +1,6 @@
 """`fatwood build`."""
 
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from fatwood.build.pipeline import BuildResult
     from fatwood.build.preview import Preview
 
-_NO_RESULT = {
+NO_RESULT = {
     "artifacts": [],
     "steps": dict.fromkeys(("total", "cached", "remote", "retried"), 0),
     "seconds": 0,
@@ -74,7 +75,7 @@ def build(
     from fatwood.build.method import build_by_best_method, preview_by_best_method
     from fatwood.cli.progress import watching
 
-    with reporting_errors(as_json, _NO_RESULT):
+    with reporting_errors(as_json, NO_RESULT):
         settings = options.settings_from(context)
         with watching() as watcher:
             if dry_run:
@@ -82,18 +83,18 @@ def build(
             else:
                 result = build_by_best_method(sources, settings, watcher)
     if dry_run:
-        _print_preview(preview, as_json)
+        print_preview(preview, as_json)
     else:
-        _print_result(result, as_json)
+        print_result(result, as_json)
         raise typer.Exit(result.error.exit_status if result.error else 0)
 
 
-def _print_result(result: "BuildResult", as_json: bool) -> None:
+def print_result(result: "BuildResult", as_json: bool, more: Mapping[str, object] = {}) -> None:
     from fatwood.cli.progress import summary_line
 
     if as_json:
-        fields = {name: getattr(result, name) for name in _NO_RESULT}
-        print_json(result.findings, fields | {"steps": asdict(result.steps)})
+        fields = {name: getattr(result, name) for name in NO_RESULT}
+        print_json(result.findings, fields | {"steps": asdict(result.steps), **more})
         return
     # After a failure, what went right would only bury the cause.
     print_findings(
@@ -107,7 +108,7 @@ def _print_result(result: "BuildResult", as_json: bool) -> None:
         print(path)
 
 
-def _print_preview(preview: "Preview", as_json: bool) -> None:
+def print_preview(preview: "Preview", as_json: bool) -> None:
     from fatwood.cli.progress import format_duration
     from fatwood.machine.resources import format_size
 
@@ -115,7 +116,7 @@ def _print_preview(preview: "Preview", as_json: bool) -> None:
     if as_json:
         fields = {name: value for name, value in asdict(preview).items() if name != "findings"}
         steps = {"total": estimate.steps if estimate else 0, "cached": 0, "remote": 0, "retried": 0}
-        print_json(preview.findings, _NO_RESULT | fields | {"steps": steps})
+        print_json(preview.findings, NO_RESULT | fields | {"steps": steps})
         return
     print_findings(preview.findings)
     rows = [

@@ -1,13 +1,15 @@
 """`fatwood libtorch`."""
 
+import inspect
 import os
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from fatwood.cli import build as build_command
 from fatwood.cli import options
 from fatwood.cli.output import JsonFlag, print_findings, print_json, print_rows, reporting_errors
 from fatwood.findings import Finding
@@ -30,7 +32,7 @@ Root = Annotated[
 ]
 Name = Annotated[str, typer.Argument(metavar="VARIANT", help="As `list` prints it.")]
 NameOrActive = Annotated[
-    str | None, typer.Argument(metavar="[VARIANT]", help="[default: the active one]")
+    str | None, typer.Argument(metavar="VARIANT", help="[default: the active one]")
 ]
 NoActivate = Annotated[
     bool, typer.Option("--no-activate", help="Leave the active variant as it is.")
@@ -52,6 +54,49 @@ def _options(context: typer.Context, root: Root = None) -> None:
     """`--root` may also come before the command."""
     if root:
         context.default_map = {context.invoked_subcommand or "": {"root": root}}
+
+
+def _with_the_options_of_build(command: Callable[..., None]) -> Callable[..., None]:
+    """Typer reads a command's options from its signature. `**_` stands for those of `build`."""
+    *own, _ = inspect.signature(command).parameters.values()
+    shared = inspect.signature(build_command.build).parameters
+    left_out = {"sources", *(parameter.name for parameter in own)}
+    parameters = [*own, *(shared[name] for name in shared if name not in left_out)]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
+
+@app.command()
+@_with_the_options_of_build
+def build(
+    context: typer.Context,
+    version: Annotated[
+        str, typer.Argument(metavar="VERSION", help="PyTorch's release.  [default: the newest]")
+    ] = "",
+    root: Root = None,
+    no_activate: NoActivate = False,
+    **_: Any,
+) -> None:
+    """Build libtorch from source, verify it, store it and activate it."""
+    from fatwood.build.variant_build import build_variant, preview_variant
+    from fatwood.cli.progress import say, watching
+
+    as_json, keep = context.params["as_json"], context.params["out"] is not None
+    with reporting_errors(as_json, build_command.NO_RESULT | {"variant": None}):
+        settings, store = options.settings_from(context), _store(root)
+        if context.params["dry_run"]:
+            with watching() as watcher:
+                preview = preview_variant(version, settings, store, watcher)
+            return build_command.print_preview(preview, as_json)
+        with watching() as watcher:
+            result, variant = build_variant(
+                version, settings, store, watcher, keep=keep, activate=not no_activate
+            )
+    build_command.print_result(result, as_json, _fields(variant) if variant else {"variant": None})
+    if variant and variant.active:
+        say(f'Active variant set to: {variant.name}. To use it: eval "$(fatwood libtorch env)"')
+    raise typer.Exit(result.error.exit_status if result.error else 0)
 
 
 @app.command()

@@ -1,0 +1,8 @@
+cmake_minimum_required(VERSION 3.18)
+project(minitorch CXX)
+option(USE_OPENMP "" OFF)
+add_library(torch SHARED torch.cpp)
+target_compile_definitions(torch PRIVATE THREADED=$<BOOL:${USE_OPENMP}>)
+install(TARGETS torch EXPORT Torch LIBRARY DESTINATION lib)
+install(FILES torch.cpp DESTINATION include/torch RENAME torch.h)
+install(EXPORT Torch DESTINATION share/cmake/Torch FILE TorchConfig.cmake)
