@@ -13,6 +13,7 @@ from fatwood.machine.gpus import Driver, Gpu
 from fatwood.machine.target import Target, Torch
 from fatwood.toolchain.choose import Installed, check, plan_toolchain
 from fatwood.toolchain.compilers import Compiler, Program
+from fatwood.toolchain.cuda import cuda_offers
 from fatwood.toolchain.cuda_toolkits import Files, listed_toolkit, listed_toolkits, parse_archs
 from fatwood.toolchain.cuda_torch import TorchCuda
 from fatwood.toolchain.limits import read_limits
@@ -44,8 +45,9 @@ def plan(compilers=None, toolkits=(), known=None, archs="9.0", pin=None, **chang
     parsed = None if archs == "all" else parse_arch_list(archs) if archs else ()
     request = ToolchainRequest(target, parsed, pin and Version(pin), False, {}, None)
     compilers = (gcc("12.2.0"),) if compilers is None else tuple(compilers)
-    installed = Installed(compilers, tuple(toolkits), known if archs else None)
-    return plan_toolchain(replace(request, **changes), installed)
+    request = replace(request, **changes)
+    offers = cuda_offers(request, toolkits, known) if archs else None
+    return plan_toolchain(request, Installed(compilers, offers))
 
 
 def kinds(result, severity):
@@ -54,7 +56,7 @@ def kinds(result, severity):
 
 def chosen(result):
     assert not kinds(result, "error")
-    toolkit = result.cuda.toolkit
+    toolkit = result.gpu.toolkit
     return f"{toolkit.version} {toolkit.origin}", f"{result.compiler.cxx} {result.compiler.origin}"
 
 
@@ -88,7 +90,7 @@ def test_with_no_toolkit_torchs_release_is_downloaded(release, expected):
 )
 def test_a_new_architecture_takes_the_nearest_release_that_has_it(release, archs, expected):
     result = plan(toolkits=[cuda(release)], known=torch(cuda=release), archs=archs)
-    assert result.cuda.toolkit.version == Version(expected)
+    assert result.gpu.toolkit.version == Version(expected)
     assert kinds(result, "note") == ["gpu-arch-too-new-for-toolkit"]
 
 
@@ -158,7 +160,7 @@ def test_nvccs_own_switch_lifts_its_compiler_limit():
 )
 def test_the_cuda_option_is_never_overridden(pin, errors, warnings):
     result = plan(toolkits=[cuda("13.0")], pin=pin)
-    assert str(result.cuda.toolkit.version).startswith(".".join(pin.split(".")[:2]))
+    assert str(result.gpu.toolkit.version).startswith(".".join(pin.split(".")[:2]))
     assert (kinds(result, "error"), kinds(result, "warning")) == (errors, warnings)
 
 
@@ -170,7 +172,7 @@ def test_the_cuda_option_and_cuda_home_must_agree():
 def test_a_cpu_torch_takes_only_a_cpu_build():
     assert kinds(plan(known=torch(cuda=None)), "error") == ["cuda-toolkit-torch-mismatch"]
     result = plan(known=torch(cuda=None), archs="")
-    assert (result.cuda, result.archs, result.findings) == (None, (), ())
+    assert (result.gpu, result.archs, result.findings) == (None, (), ())
 
 
 def test_all_is_what_both_torch_and_nvcc_have():
@@ -216,4 +218,4 @@ RELEASES = st.sampled_from([str(it.version) for it in listed_toolkits() if it.ve
 def test_with_nothing_pinned_every_machine_is_mended(installed, needed, major, glibc):
     known = torch(cuda=needed)
     result = plan([gcc(f"{major}.1.0", f"2.{glibc}")], [cuda(installed)], known)
-    assert not check(result.cuda.toolkit, result.compiler, result.request, known)
+    assert not check(result.gpu, result.compiler, result.request)

@@ -11,7 +11,7 @@ from packaging.tags import Tag, compatible_tags, cpython_tags
 from packaging.version import Version
 
 from fatwood.artifacts.binary import Binary, newest_version, read_defined_versions
-from fatwood.artifacts.gpucode import GpuCode, format_targets, merge_code
+from fatwood.artifacts.gpucode import GpuCode, archs_of, format_targets, merge_code
 from fatwood.artifacts.loading import run_python, skipped
 from fatwood.errors import InputError
 from fatwood.findings import Finding, facts
@@ -28,6 +28,13 @@ maps = [line.split(None, 5)[-1].strip() for line in open("/proc/self/maps")]
 libstdcxx = next((path for path in maps if "/libstdc++.so" in path), None)
 print(json.dumps([platform.machine(), platform.libc_ver(), libstdcxx]))
 """
+
+# What a library cannot need, by the vendor of torch. HIP's runtime also loads beside a CPU torch.
+_FOREIGN_LIBRARIES = {
+    "cuda": r"lib(?:amdhip64|c10_hip|torch_hip)\.so",
+    "rocm": r"lib(?:cudart|c10_cuda|torch_cuda)\.so",
+    None: r"lib(?:cudart|(?:c10|torch)_(?:cuda|hip))\.so",
+}
 
 
 @dataclass(frozen=True)
@@ -111,15 +118,17 @@ def check_gpu_runtime(
     """Hold the GPU runtime that they link to, unless they bring it, against that of torch."""
     own = {PurePath(binary.name).name for binary in binaries}
     needed = {name for binary in binaries for name in binary.needed} - own
-    built_for = f"CUDA {torch.cuda}" if torch.cuda else "ROCm" if torch.hip else "the CPU"
+    gpu_runtime = f"HIP {torch.hip}" if torch.hip else f"CUDA {torch.cuda}"
+    built_for = gpu_runtime if torch.vendor else "the CPU"
     for library in sorted(needed):
         summary = f"{name} needs {library}, and torch {torch.version} is for {built_for}"
         major = re.match(r"libcudart\.so\.(\d+)", library)
-        if major and torch.cuda and major[1] != str(torch.cuda.major):
+        hip = re.match(r"libamdhip64\.so\.(\d+)", library)
+        if hip and torch.hip and hip[1] != torch.hip.partition(".")[0]:
+            yield Finding("rocm-toolkit-torch-mismatch", "error", summary, fix=fix)
+        elif major and torch.cuda and major[1] != str(torch.cuda.major):
             yield Finding("cuda-runtime-major-mismatch", "error", summary, fix=fix)
-        elif (not torch.cuda and re.match(r"lib(?:cudart|c10_cuda|torch_cuda)\.so", library)) or (
-            not torch.hip and re.match(r"lib(?:amdhip64|c10_hip|torch_hip)\.so", library)
-        ):
+        elif re.match(_FOREIGN_LIBRARIES[torch.vendor], library):
             yield Finding("gpu-vendor-mismatch", "error", summary, fix=fix)
             return
 
@@ -143,11 +152,12 @@ def check_gpus(
 ) -> Iterator[Finding]:
     """Whether each of these GPUs finds code that it can run."""
     code = merge_code(piece for binary in binaries for piece in binary.code)
-    if any(piece.target.startswith(("gfx", "amd")) for piece in code) and not gpus:
-        yield skipped(f"Did not check the AMD code of {name} against a GPU")
-    elif code and not gpus:
+    if code and not gpus:
         yield skipped(f"Did not check {name} against a GPU: there is none here")
-    for gpu in sorted(set(gpus)) if code else ():
+    # Beside a GPU of the right vendor, one of the other (often built into the CPU) does not count.
+    vendors = {arch.vendor for arch in archs_of(code)}
+    meant = {gpu for gpu in gpus if gpu.vendor in vendors} or set(gpus)
+    for gpu in sorted(meant) if code else ():
         yield from _check_gpu(name, binaries, gpu, driver, fix)
     if driver and (major := max(cuda_runtime_majors(binaries), default=0)) > driver.cuda.major:
         summary = f"{name} needs CUDA {major}, and driver {driver.version} ends at {driver.cuda}"
@@ -181,4 +191,9 @@ def _check_gpu(
 
 
 def _usable(code: Iterable[GpuCode], gpu: Arch) -> list[GpuCode]:
-    return [piece for piece in code if piece.arch and piece.arch.runs_on(gpu)]
+    """The HIP runtime compiles SPIR-V for whichever AMD GPU it finds."""
+    return [
+        piece
+        for piece in code
+        if (piece.arch.runs_on(gpu) if piece.arch else gpu.gfx and piece.target == "amdgcnspirv")
+    ]

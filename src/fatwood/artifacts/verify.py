@@ -11,12 +11,13 @@ from packaging.utils import canonicalize_name
 
 from fatwood.artifacts.binary import Binary
 from fatwood.artifacts.contents import read_folder_binaries
-from fatwood.artifacts.gpucode import format_targets, nvidia_archs
+from fatwood.artifacts.gpucode import archs_of, format_targets
 from fatwood.artifacts.loading import check_load, explain_failure, run_loads, run_python, skipped
 from fatwood.artifacts.torch_abi import check_missing_symbols, probe_missing_symbols, torch_symbols
 from fatwood.artifacts.wheelfile import open_wheel, read_requirements, unpack_wheel
 from fatwood.errors import BuildError
 from fatwood.findings import Finding, facts, has_error, worst_first
+from fatwood.machine.amd_gpus import showing_only
 from fatwood.machine.arch import Arch
 from fatwood.machine.gpus import Gpu
 from fatwood.machine.target import Target
@@ -87,19 +88,20 @@ def check_binaries(
 
 
 def _held(binaries: Sequence[Binary]) -> Sequence[Arch]:
-    return nvidia_archs(code for b in binaries if b.kind != "object" for code in b.code)
+    return archs_of(code for b in binaries if b.kind != "object" for code in b.code)
 
 
 def check_targets(held: Sequence[Arch], targets: Sequence[Arch]) -> Iterator[Finding]:
     """Hold the code that a wheel has against the targets that it was built for."""
     evidence = facts(f"asked for: {format_targets(targets)}", f"holds: {format_targets(held)}")
     if targets and not held:
+        toolkit = "ROCm (which often needs a ROCm torch)" if targets[0].gfx else "CUDA"
         yield Finding(
             "no-gpu-code",
             "error",
             "The build succeeded, but the wheel holds no GPU code",
             evidence,
-            "Look in setup.py for the switch that turns CUDA on, and set it with `--env`. "
+            f"Look in setup.py for the switch that turns {toolkit} on, and set it with `--env`. "
             "If the package compiles its kernels at run time, or has none, pass `--cpu`.",
         )
         return
@@ -149,7 +151,9 @@ def _run_smoke_test(
     runner: str, source: str, target: Target, gpu: Gpu | None, needs: Collection[str]
 ) -> list[Finding]:
     env = {**os.environ, "FATWOOD_ARCH": ""}  # The loader of a split wheel must go by the GPU.
-    if "MIG-" not in env.get("CUDA_VISIBLE_DEVICES", ""):
+    if gpu and gpu.arch.vendor == "rocm":
+        env = showing_only(gpu, env)
+    elif "MIG-" not in env.get("CUDA_VISIBLE_DEVICES", ""):
         env["CUDA_VISIBLE_DEVICES"] = gpu.uuid if gpu else ""
     result = run_python(target, runner, stdin=source, seconds=SMOKE_TEST_SECONDS, env=env)
     if not result.returncode:

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -14,10 +14,11 @@ from fatwood.artifacts.loading import Load, check_load, run_loads, skipped
 from fatwood.artifacts.torch_abi import check_missing_symbols, probe_missing_symbols, torch_symbols
 from fatwood.errors import BuildError, InputError
 from fatwood.findings import Finding, has_error, worst_first
-from fatwood.machine.gpus import Driver, probe_driver
+from fatwood.machine.amd_gpus import probe_amd_gpus
+from fatwood.machine.gpus import Driver, Gpu, probe_driver
 from fatwood.machine.resources import Resources, probe_resources
 from fatwood.machine.target import Target, Torch, active_python, probe_target
-from fatwood.toolchain.choose import plan_toolchain, probe_installed
+from fatwood.toolchain.choose import VENDORS, choose_vendor, plan_toolchain, probe_installed
 from fatwood.toolchain.model import ToolchainRequest
 
 
@@ -36,6 +37,7 @@ class ExtensionHealth:
 class Checkup:
     target: Target
     driver: Driver | None
+    gpus: tuple[Gpu, ...]
     resources: Resources
     toolkits: tuple[str, ...]
     compilers: tuple[str, ...]
@@ -50,48 +52,57 @@ def run_doctor(python: Path | str | None = None) -> Checkup:
         summary = "`fatwood doctor` works only on Linux"
         raise InputError.of("unsupported-system", summary, "On Windows, use WSL.")
     target = probe_target(python or active_python(os.environ))
-    return examine(target, probe_driver(os.environ), os.environ)
+    return examine(target, probe_driver(os.environ), os.environ, probe_amd_gpus(os.environ))
 
 
-def examine(target: Target, driver: Driver | None, environ: Mapping[str, str]) -> Checkup:
-    gpus = tuple(sorted({gpu.arch for gpu in driver.gpus})) if driver else ()
+def examine(
+    target: Target, driver: Driver | None, environ: Mapping[str, str], amd_gpus: Sequence[Gpu] = ()
+) -> Checkup:
+    machine = ToolchainRequest(target, None, None, False, environ, driver, amd_gpus=tuple(amd_gpus))
+    vendor = choose_vendor(machine)
     # With no GPU to go by, ask what a build for every architecture would need.
-    archs = () if target.torch and not target.torch.cuda else gpus or None
-    request = ToolchainRequest(target, archs, None, False, environ, driver)
-    installed = probe_installed(replace(request, archs=None))
-    plan = plan_toolchain(request, installed if archs != () else replace(installed, torch=None))
-    extensions, findings = _examine_extensions(target, driver)
+    archs = tuple(sorted({gpu.arch for gpu in machine.gpus if gpu.arch.vendor == vendor})) or None
+    request = replace(machine, archs=() if target.torch and not target.torch.vendor else archs)
+    installed = probe_installed(request)
+    plan = plan_toolchain(request, installed)
+    chosen = {choose_vendor(request): installed.offers}
+    offers = [chosen.get(name) or probe(machine) for name, probe in VENDORS.items()]
+    extensions, findings = _examine_extensions(machine)
     return Checkup(
         target=target,
         driver=driver,
+        gpus=machine.gpus,
         resources=probe_resources(),
-        toolkits=tuple(map(str, installed.toolkits)),
+        toolkits=tuple(str(toolkit) for one in offers for toolkit in one.installed),
         compilers=tuple(map(str, installed.compilers)),
         build_uses=() if has_error(plan.findings) else plan.summary,
         extensions=extensions,
-        findings=worst_first([*_check_torch(target, driver), *findings, *plan.findings]),
+        findings=worst_first([*_check_torch(machine), *findings, *plan.findings]),
     )
 
 
-def _check_torch(target: Target, driver: Driver | None) -> Iterator[Finding]:
-    if not (driver and driver.gpus):
+def _check_torch(machine: ToolchainRequest) -> Iterator[Finding]:
+    gpus = [gpu.arch for gpu in machine.gpus]
+    if not gpus:
         fix = "To build for another machine, pass `--arch`."
-        yield Finding("no-gpu", "note", "No NVIDIA GPU is visible here", fix=fix)
-    if not (torch := target.torch):
+        yield Finding("no-gpu", "note", "No NVIDIA or AMD GPU is visible here", fix=fix)
+    if not (torch := machine.target.torch):
         fix = "Give `--python` an environment that has one, or build with `--torch VERSION`."
-        yield Finding("no-torch", "warning", f"{target.python} has no torch", fix=fix)
-    elif driver and driver.gpus:
+        yield Finding("no-torch", "warning", f"{machine.target.python} has no torch", fix=fix)
+    elif gpus:
         name, fix = f"torch {torch.version}", "Install a build of torch for this GPU and driver."
-        path = torch.root / "lib/libtorch_cuda.so"
-        if not torch.cuda:
-            yield Finding("gpu-vendor-mismatch", "warning", f"{name} cannot use CUDA", fix=fix)
+        path = torch.root / f"lib/libtorch_{'hip' if torch.hip else 'cuda'}.so"
+        if all(gpu.vendor != torch.vendor for gpu in gpus):
+            summary = f"{name} cannot use {'ROCm' if gpus[0].gfx else 'CUDA'}"
+            yield Finding("gpu-vendor-mismatch", "warning", summary, fix=fix)
         elif path.exists() and (library := read_binary(path)):
-            yield from check_gpus(name, [library], [gpu.arch for gpu in driver.gpus], driver, fix)
+            yield from check_gpus(name, [library], gpus, machine.driver, fix)
 
 
 def _examine_extensions(
-    target: Target, driver: Driver | None
+    machine: ToolchainRequest,
 ) -> tuple[tuple[ExtensionHealth, ...], list[Finding]]:
+    target = machine.target
     extensions, damaged = probe_extensions(target)
     findings, loads = list(damaged), {}
     try:
@@ -99,14 +110,14 @@ def _examine_extensions(
             loads = run_loads(target, [list(extension.libraries) for extension in extensions])
     except BuildError as error:
         findings += error.findings
-    health = tuple(_examine_extension(one, loads, target.torch, driver) for one in extensions)
+    health = tuple(_examine_extension(one, loads, machine) for one in extensions)
     return health, [*findings, *(finding for one in health for finding in one.findings)]
 
 
 def _examine_extension(
-    extension: Extension, loads: Mapping[Path, Load], torch: Torch | None, driver: Driver | None
+    extension: Extension, loads: Mapping[Path, Load], machine: ToolchainRequest
 ) -> ExtensionHealth:
-    fix = f"Rebuild it: `{extension.rebuild}`"
+    torch, fix = machine.target.torch, f"Rebuild it: `{extension.rebuild}`"
     binaries = list(extension.libraries.values())
     own = {
         binary.name: loads[path]
@@ -120,10 +131,9 @@ def _examine_extension(
     else:
         findings, works = [skipped(f"Did not load {extension.name}: no torch imports here")], None
     code = merge_code(piece for binary in binaries for piece in binary.code)
-    if driver and driver.gpus:
-        gpus = [gpu.arch for gpu in driver.gpus]
-        findings += check_gpus(extension.name, binaries, gpus, driver, fix)
-        if not code and torch and torch.cuda:
+    if gpus := [gpu.arch for gpu in machine.gpus]:
+        findings += check_gpus(extension.name, binaries, gpus, machine.driver, fix)
+        if not code and torch and torch.vendor:
             summary = f"{extension.name} holds no GPU code"
             advice = f"If it should have some, rebuild it: `{extension.rebuild}`"
             findings.append(Finding("no-gpu-code", "warning", summary, fix=advice))

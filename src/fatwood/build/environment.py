@@ -15,6 +15,14 @@ from fatwood.recipes.project import read_text
 from fatwood.toolchain.model import Toolchain
 
 _FORCE_BUILD = re.compile(r"""["'](\w*FORCE_(?:RE)?BUILD)["'](.*)""")
+# The lists of AMD targets that projects read. The second goes behind one `--offload-arch=`, and
+# the last is hipcc's own default.
+_GFX_SEPARATORS = {
+    "PYTORCH_ROCM_ARCH": ";",
+    "HIP_ARCHITECTURES": ",",
+    "GPU_ARCHS": ";",
+    "HCC_AMDGPU_TARGET": ",",
+}
 
 
 def project_environment(
@@ -29,8 +37,8 @@ def project_environment(
         summary = f"Set {name}, so that the project compiles and does not download a wheel"
         findings.append(Finding("prebuilt-download-prevented", "note", summary))
     env |= {**plan.resolved.env, **plan.settings.env}
-    # Either of these sends some projects down their CUDA branch, whatever its value.
-    for name in ("FORCE_CUDA", "TORCH_CUDA_ARCH_LIST"):
+    # Each of these sends some projects down a vendor's branch, whatever its value.
+    for name in ("FORCE_CUDA", "TORCH_CUDA_ARCH_LIST", *_GFX_SEPARATORS):
         env.pop(name, None)
     env |= arch_variables(plan.archs)
     env |= {name: text for name, text in plan.settings.env.items() if name == "FORCE_CUDA"}
@@ -52,6 +60,8 @@ def _force_build_variables(setup: str) -> dict[str, str]:
 
 
 def arch_variables(archs: Sequence[Arch]) -> dict[str, str]:
+    if archs and archs[0].vendor == "rocm":
+        return {name: between.join(map(str, archs)) for name, between in _GFX_SEPARATORS.items()}
     # torch knows no `f` suffix. The engine puts it back.
     known = [replace(arch, suffix=arch.suffix.strip("f")) for arch in archs]
     return (

@@ -73,10 +73,12 @@ def show_gpus(torch: Any) -> None:
     class Properties:
         """The target's capability. For anything more, a GPU like it must be present."""
 
-        def __init__(self, major: int, minor: int, index: int | None) -> None:
-            self.major, self.minor, self.index = major, minor, index
-            if index is None:
-                self.name = f"sm_{major}{minor}"
+        def __init__(self, gpu: dict[str, Any]) -> None:
+            self.major, self.minor, self.index = gpu["major"], gpu["minor"], gpu["index"]
+            if gpu["name"].startswith("gfx"):
+                self.gcnArchName = gpu["name"]
+            if self.index is None:
+                self.name = gpu["name"]
 
         def __getattr__(self, name: str) -> object:
             if self.index is None:
@@ -88,8 +90,7 @@ def show_gpus(torch: Any) -> None:
 
     def properties(device: object = None) -> Any:
         index = getattr(device, "index", device)
-        gpu = gpus[index if isinstance(index, int) else 0]
-        return Properties(gpu["major"], gpu["minor"], gpu["index"])
+        return Properties(gpus[index if isinstance(index, int) else 0])
 
     answers: dict[str, Callable[..., object]] = {"is_available": lambda: bool(gpus)}
     if gpus:
@@ -114,6 +115,21 @@ def show_gpus(torch: Any) -> None:
 
     for name in answers:
         setattr(torch.cuda, name, telling(name))
+
+
+def require_rocm_torch(module: Any) -> None:
+    """With any other torch, `CUDAExtension` would go to nvcc, or complain about CUDA_HOME."""
+    describe = module.CUDAExtension
+
+    @functools.wraps(describe)
+    def describe_for_amd(*arguments: object, **keywords: object) -> object:
+        if not module.IS_HIP_EXTENSION:
+            tell(needs_rocm_torch=True)
+            sys.exit("error: CUDAExtension compiles for AMD GPUs only with a ROCm build of torch")
+        return describe(*arguments, **keywords)
+
+    if any(gpu["name"].startswith("gfx") for gpu in ORDER["gpus"]):
+        module.CUDAExtension = describe_for_amd
 
 
 def watch_extensions(module: Any) -> None:
@@ -219,6 +235,7 @@ def main() -> None:
     site.addsitedir(ORDER["overlay"])  # PYTHONPATH alone would skip its .pth files.
     sys.meta_path[:0] = [
         AfterImport("torch", show_gpus),
+        AfterImport("torch.utils.cpp_extension", require_rocm_torch),
         AfterImport("setuptools.command.build_ext", watch_extensions),
     ]
     if not ORDER["exact"]:

@@ -44,7 +44,7 @@ def doctor(
 def _fields(checkup: "Checkup") -> dict[str, Any]:
     driver, target = checkup.driver, checkup.target
     return {
-        "gpus": [asdict(gpu) | {"arch": str(gpu.arch)} for gpu in (driver.gpus if driver else ())],
+        "gpus": [asdict(gpu) | {"arch": str(gpu.arch)} for gpu in checkup.gpus],
         "driver": driver and {"version": driver.version, "cuda": driver.cuda},
         **asdict(checkup.resources),
         "python": {"path": target.python, "version": target.python_version},
@@ -60,11 +60,11 @@ def _rows(checkup: "Checkup") -> Iterator[tuple[str, str]]:
     from fatwood.machine.resources import format_size
 
     driver, target, resources = checkup.driver, checkup.target, checkup.resources
-    gpus = driver.gpus if driver else ()
     yield from _listed(
-        "GPUs", [f"{g.name} ({g.arch}, {format_size(g.memory_bytes)})" for g in gpus]
+        "GPUs", [f"{g.name} ({g.arch}, {format_size(g.memory_bytes)})" for g in checkup.gpus]
     )
-    yield "Driver", f"{driver.version} (up to CUDA {driver.cuda})" if driver else "none"
+    other = "amdgpu" if checkup.gpus else "none"
+    yield "Driver", f"{driver.version} (up to CUDA {driver.cuda})" if driver else other
     yield "Machine", f"{resources.cores} cores, {format_size(resources.memory_bytes)} free"
     yield "Python", f"{target.python_version} ({target.python})"
     yield "torch", _describe_torch(target.torch) if target.torch else "none"

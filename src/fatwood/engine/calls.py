@@ -16,6 +16,10 @@ class Call:
     cwd: Path
     env: Mapping[str, str]
 
+    @property
+    def is_hipcc(self) -> bool:
+        return Path(self.compiler).name == "hipcc"
+
 
 class Result(NamedTuple):
     status: int  # negative for a signal

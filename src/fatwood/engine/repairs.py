@@ -1,10 +1,12 @@
-"""Mends the options of a compiler call: the C++ standard, the architectures, nvcc's threads."""
+"""Mends the options of a compiler call: the C++ standard, the architectures, costly flags."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from fatwood.engine.calls import Option, values_of
+from fatwood.engine.gcc import sources_of
+from fatwood.engine.hip import ARCH_OPTIONS
 from fatwood.findings import Finding
 from fatwood.machine.arch import Arch, parse_arch
 
@@ -13,6 +15,11 @@ Report = Callable[[Finding], None]
 
 _YEARS = {"98": 0, "03": 3, "0x": 11, "1y": 14, "1z": 17, "2a": 20, "2b": 23, "2c": 26}
 _ARCH_OPTIONS = ("-gencode", "-arch", "-code")
+_NOT_FOR_HIP = (
+    (r"-Werror", "werror-new-compiler", "as each new clang warns of more"),
+    (r"-f(?:offload-)?lto(?:=.*)?", "lto-turned-off", "which multiplies the memory of a compile"),
+    (r"-parallel-jobs=.*", "serial-build-spread", "as the engine compiles each target on its own"),
+)
 
 
 @dataclass(frozen=True)
@@ -47,18 +54,74 @@ def retarget(options: Sequence[Option], targets: Sequence[Arch], report: Report)
     """Give an nvcc call code for the targets and for nothing else."""
     written = _gencodes(options)
     makes_one_image = values_of(options, "-ptx", "-cubin")
-    if not targets or written is None or makes_one_image:
+    if not targets or targets[0].gfx or written is None or makes_one_image:
         return list(options)
     chosen = choose_gencodes(written, targets)
     if set(chosen) != set(written):
-        before, after = (" ".join(sorted({str(c) for _, c in it})) for it in (written, chosen))
-        summary = f"Compiled for {after}, where the project asks for {before or 'no architecture'}"
-        report(Finding("architectures-replaced", "note", summary))
+        report(_replaced({str(code) for _, code in written}, {str(code) for _, code in chosen}))
     words = (f"-gencode=arch=compute_{virtual.number},code={code}" for virtual, code in chosen)
     return [
         *(option for option in options if option.name not in _ARCH_OPTIONS),
         *(Option("-gencode", word.partition("=")[2], (word,)) for word in words),
     ]
+
+
+def for_rocm(
+    options: Sequence[Option], targets: Sequence[Arch], report: Report, *, is_hip: bool
+) -> list[Option]:
+    """For any call of a ROCm build."""
+    # With ROCm in /usr, torch passes this, and it breaks the standard library's #include_next.
+    kept = [o for o in options if (o.name, o.value) != ("-isystem", "/usr/include")]
+    kept = _lower_debug_level(kept, report)
+    if not is_hip:
+        return kept
+    # A link names targets only where it links device code.
+    has_targets = sources_of(kept) or values_of(kept, *ARCH_OPTIONS)
+    return _lighten(_retarget_hip(kept, targets, report), report) if has_targets else kept
+
+
+def _retarget_hip(
+    options: Sequence[Option], targets: Sequence[Arch], report: Report
+) -> list[Option]:
+    """Give a HIP call code for the targets. Where it names one with features, those stay."""
+    if not targets or not targets[0].gfx:
+        return list(options)
+    lists = values_of(options, *ARCH_OPTIONS[:-1])
+    written = {name for text in lists for name in re.findall(r"[^\s,;]+", text)}
+    chosen = {name for name in written if parse_arch(name) in targets}
+    chosen |= {str(arch) for arch in set(targets).difference(map(parse_arch, chosen))}
+    if chosen != written:
+        report(_replaced(written, chosen))
+    return [
+        *(Option(ARCH_OPTIONS[0], n, (f"{ARCH_OPTIONS[0]}={n}",)) for n in sorted(chosen)),
+        *(option for option in options if option.name not in ARCH_OPTIONS),
+    ]
+
+
+def _lighten(options: Sequence[Option], report: Report) -> list[Option]:
+    """Leave out what makes a HIP compile fail for no good reason, or take many times the memory."""
+    kept = list(options)
+    for pattern, kind, why in _NOT_FOR_HIP:
+        for option in [one for one in kept if re.fullmatch(pattern, one.words[0])]:
+            report(Finding(kind, "note", f"Compiled HIP files without {option.words[0]}, {why}"))
+            kept.remove(option)
+    # Some clangs turn it on by default.
+    return [*kept, Option("-fno-offload-lto", "", ("-fno-offload-lto",))]
+
+
+def _lower_debug_level(options: Sequence[Option], report: Report) -> list[Option]:
+    """Distributions pass `-g3` to everything. On kernel templates it costs gigabytes a file."""
+    lowered = [Option("-g1", "", ("-g1",)) if o.name in ("-g3", "-ggdb3") else o for o in options]
+    if lowered != list(options):
+        summary = "Lowered -g3 to -g1, which keeps line numbers in a fraction of the memory"
+        report(Finding("debug-level-lowered", "note", summary))
+    return lowered
+
+
+def _replaced(written: Collection[str], chosen: Collection[str]) -> Finding:
+    before, after = (" ".join(sorted(names)) for names in (written, chosen))
+    summary = f"Compiled for {after}, where the project asks for {before or 'no architecture'}"
+    return Finding("architectures-replaced", "note", summary)
 
 
 def choose_gencodes(written: Sequence[Gencode], targets: Sequence[Arch]) -> list[Gencode]:

@@ -5,7 +5,7 @@ import os
 import re
 import shlex
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,9 +15,11 @@ from fatwood.folders import appearing
 from fatwood.toolchain.programs import find_program, path_folders
 
 ENGINE_VARIABLE = "FATWOOD_ENGINE"
-LAUNCHER_VARIABLES = tuple(f"CMAKE_{name}_COMPILER_LAUNCHER" for name in ("C", "CXX", "CUDA"))
+LAUNCHER_VARIABLES = tuple(
+    f"CMAKE_{language}_COMPILER_LAUNCHER" for language in ("C", "CXX", "CUDA", "HIP")
+)
 _COMPILER_NAME = re.compile(
-    r"nvcc|cc|c\+\+|(?:\w+-linux-gnu-)?(?:gcc|g\+\+|clang|clang\+\+)(?:-\d+)?"
+    r"nvcc|hipcc|cc|c\+\+|(?:amd|\w+-linux-gnu-)?(?:gcc|g\+\+|clang|clang\+\+)(?:-\d+)?"
 )
 _SCRIPT = Path(__file__).with_name("shim.py")
 
@@ -32,7 +34,10 @@ class Shims:
 def write_shims(root: Path, compilers: Compilers, address: str, *, lasting: bool) -> Shims:
     """A build folder may remember `lasting` shims: with no engine, they are just the compilers."""
     on_path = _compilers_on({"PATH": compilers.search_path})
-    named_for = (compilers.cc, compilers.cxx, compilers.cuda_home, on_path, _SCRIPT, sys.executable)
+    if hip := compilers.hip:
+        on_path["hipcc"] = hip.hipcc
+    toolkits = (compilers.cuda_home, hip)
+    named_for = (compilers.cc, compilers.cxx, toolkits, on_path, _SCRIPT, sys.executable)
     folder = root / digest_of(named_for, lasting or address)[:16]
     originals: dict[str, str] = {}
 
@@ -65,16 +70,28 @@ def write_shims(root: Path, compilers: Compilers, address: str, *, lasting: bool
     }
     # nvcc also takes the folder of a host compiler.
     originals |= {str(folder / name): str(compilers.cxx.parent) for name in ("bin", "cc", "cxx")}
-    if not (home := compilers.cuda_home):
-        return Shims(env, (folder / "bin",), originals)
-    # PYTORCH_NVCC would reach only the builds that use ninja; a toolkit of links reaches all.
-    shadow, nvcc = folder / "cuda", write("cuda/bin/nvcc", home / "bin/nvcc")
-    for entry in [*home.iterdir(), *(home / "bin").iterdir()]:
-        with contextlib.suppress(FileExistsError):
-            (shadow / entry.relative_to(home)).symlink_to(entry)
-    env |= dict.fromkeys(("CUDA_HOME", "CUDA_PATH"), str(shadow))
-    env |= dict.fromkeys(("CUDACXX", "PYTORCH_NVCC"), nvcc)
-    return Shims(env, (shadow / "bin", folder / "bin"), originals | {str(shadow): str(home)})
+    path = [folder / "bin"]
+
+    def shadow(name: str, home: Path, programs: Iterable[str], variables: Iterable[str]) -> Path:
+        """PYTORCH_NVCC reaches only the builds that use ninja; a toolkit of links reaches all."""
+        shims = [write(f"{name}/bin/{program}", home / "bin" / program) for program in programs]
+        for entry in [*home.iterdir(), *(home / "bin").iterdir()]:
+            with contextlib.suppress(FileExistsError):
+                (folder / name / entry.relative_to(home)).symlink_to(entry)
+        env.update(dict.fromkeys(variables, str(folder / name)), PYTORCH_NVCC=shims[0])
+        originals[str(folder / name)] = str(home)
+        return folder / name
+
+    if home := compilers.cuda_home:
+        path.insert(0, shadow("cuda", home, ["nvcc"], ("CUDA_HOME", "CUDA_PATH")) / "bin")
+        env["CUDACXX"] = env["PYTORCH_NVCC"]
+    if hip:  # Its bin/ stays off PATH: it may stand for /usr/bin, which would hide a venv.
+        drivers = [
+            name for name in ("amdclang", "amdclang++") if (hip.root / "bin" / name).exists()
+        ]
+        shadow("rocm", hip.root, ["hipcc", *drivers], ("ROCM_HOME", "ROCM_PATH"))
+        env["HIPCXX"] = write(f"hip/{hip.clang.name}", hip.clang)  # CMake refuses hipcc for HIP.
+    return Shims(env, tuple(path), originals)
 
 
 def _compilers_on(environ: Mapping[str, str]) -> dict[str, Path]:

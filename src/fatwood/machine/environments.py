@@ -26,23 +26,34 @@ _CUDA_PIN = re.compile(r"(?:cuda-toolkit|nvidia-cuda-runtime)\S*? ?\(?==(\d+)\.(
 
 
 def find_kept_torch(
-    version: str | None, *, python: Path, cuda: Version | None, cpu: bool
+    version: str | None,
+    *,
+    python: Path,
+    cuda: Version | None,
+    cpu: bool,
+    rocm: Version | None = None,
 ) -> Target | None:
     """What `kept_torch` would return, if that takes no download."""
-    alias = _alias(*_parse_request(version, cuda, cpu), python)
+    alias = _alias(*_parse_request(version, cuda, rocm, cpu), python)
     return probe_target(alias.resolve() / "bin/python") if is_kept(alias) else None
 
 
 def kept_torch(
-    version: str | None, *, python: Path, cuda: Version | None, cpu: bool, say: Say
+    version: str | None,
+    *,
+    python: Path,
+    cuda: Version | None,
+    cpu: bool,
+    say: Say,
+    rocm: Version | None = None,
 ) -> Target:
     """An environment with that torch and NumPy. `2.10` is the newest 2.10.x; None, the newest."""
-    if target := find_kept_torch(version, python=python, cuda=cuda, cpu=cpu):
+    if target := find_kept_torch(version, python=python, cuda=cuda, cpu=cpu, rocm=rocm):
         return target
-    public, label = _parse_request(version, cuda, cpu)
+    public, label = _parse_request(version, cuda, rocm, cpu)
     say(
         f"Downloading {f'torch {public}' if public else 'the newest torch'} and its libraries "
-        f"(several GiB with CUDA) into {home_folder() / 'environments'}, once"
+        f"(several GiB for a GPU) into {home_folder() / 'environments'}, once"
     )
     torch, extra_index = _choose_torch(public, label, python, say)
 
@@ -146,10 +157,11 @@ def _pinned_by_torch(installed: Installed) -> list[str]:
 
 
 def _parse_request(
-    version: str | None, cuda: Version | None, cpu: bool
+    version: str | None, cuda: Version | None, rocm: Version | None, cpu: bool
 ) -> tuple[Version | None, str]:
-    """The public version, and the build: `cpu`, `cu128`, `cu12`, or empty for the default."""
+    """The public version, and the build: `cpu`, `cu128`, `cu12`, `rocm6.4` or the default."""
     label = "cpu" if cpu else f"cu{''.join(map(str, cuda.release[:2]))}" if cuda else ""
+    label = f"rocm{rocm}" if rocm else label
     if version is None:
         return None, label
     try:
@@ -184,10 +196,11 @@ def _choose_torch(
         if label == "cpu" or (label.startswith("cu") and has[:4] == label[:4]):
             say(f"{wanted} is not to be had; taking the {has} build")
             return usual, None
+        vendor, name = ("rocm", "ROCm") if label.startswith("rocm") else ("cuda", "CUDA")
         raise InputError.of(
-            "cuda-toolkit-torch-mismatch",
+            f"{vendor}-toolkit-torch-mismatch",
             f"Cannot get {wanted}; your index has the {has} build",
-            "Leave out `--cuda`, or name a torch that was released for that CUDA with `--torch`.",
+            f"Change `--{vendor}`, or name a torch released for that {name} with `--torch`.",
             str(error),
         ) from error
 

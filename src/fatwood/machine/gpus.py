@@ -45,14 +45,19 @@ def probe_driver(environ: Mapping[str, str]) -> Driver | None:
 
 
 def visible_gpus(gpus: Sequence[Gpu], environ: Mapping[str, str]) -> tuple[Gpu, ...]:
-    """Apply CUDA_VISIBLE_DEVICES as CUDA does: the list ends at its first invalid entry."""
+    """Apply CUDA_VISIBLE_DEVICES as CUDA does."""
     if "CUDA_VISIBLE_DEVICES" not in environ:
         return tuple(gpus)
     # NVML counts by bus. By default CUDA counts the fastest first, which we take as the newest.
     if environ.get("CUDA_DEVICE_ORDER") != "PCI_BUS_ID":
         gpus = sorted(gpus, key=lambda gpu: gpu.arch, reverse=True)
+    return listed_gpus(gpus, environ["CUDA_VISIBLE_DEVICES"])
+
+
+def listed_gpus(gpus: Sequence[Gpu], entries: str) -> tuple[Gpu, ...]:
+    """Those that a list of indices and UUIDs names, up to its first invalid entry."""
     visible: list[Gpu] = []
-    for entry in map(str.strip, environ["CUDA_VISIBLE_DEVICES"].split(",")):
+    for entry in map(str.strip, entries.split(",")):
         if entry.startswith("MIG-"):
             return tuple(gpus)  # A slice's name does not say which GPU it belongs to.
         if entry.isdecimal():

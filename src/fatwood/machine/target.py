@@ -12,6 +12,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from fatwood.errors import InputError
+from fatwood.machine.arch import Arch, VendorName, parse_arch
 from fatwood.processes import run
 
 _PROBE = """
@@ -39,6 +40,10 @@ class Torch:
     hip: str | None
     cxx11_abi: bool
     cxx_standard: int  # the lowest that its headers accept
+
+    @property
+    def vendor(self) -> VendorName | None:
+        return "rocm" if self.hip else "cuda" if self.cuda else None
 
 
 @dataclass(frozen=True)
@@ -100,6 +105,21 @@ def probe_torch(root: Path) -> Torch:
             f"The torch in {root} is incomplete: {error}",
             "Reinstall it, or pass `--torch VERSION` to build for one that fatwood keeps.",
         ) from error
+
+
+def probe_built_archs(torch: Torch) -> frozenset[Arch]:
+    """What torch's own kernels were compiled for: the text behind `torch.cuda.get_arch_list()`."""
+    library = torch.root / "lib/libtorch_python.so"
+    if not library.is_file() or not library.stat().st_size:
+        return frozenset()
+    pattern = (
+        rb"\0(gfx\d[\w:+-]+(?: gfx[\w:+-]+)*)(?=\0)"
+        if torch.hip
+        else rb"\0(sm_\d+[af]?(?: (?:sm|compute)_\d+[af]?)*)(?=\0)"
+    )
+    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        longest = max(re.findall(pattern, data), key=len, default=b"")
+    return frozenset(filter(None, map(parse_arch, longest.decode().split())))
 
 
 def _uses_cxx11_abi(library: Path) -> bool:

@@ -8,22 +8,23 @@ mends. Nothing is downloaded or written.
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from typing import TypeVar
 
-from fatwood.errors import RefusedError
 from fatwood.findings import Finding, has_error, worst_first
-from fatwood.machine.arch import Arch
-from fatwood.toolchain import cuda_checks
+from fatwood.machine.arch import Arch, VendorName
 from fatwood.toolchain.checks import check_compiler, check_python_headers
 from fatwood.toolchain.compilers import Compiler, probe_compilers, probe_pinned_compiler
-from fatwood.toolchain.cuda_choice import CudaPlan, completion_notes, plan_cuda, rank_toolkits
-from fatwood.toolchain.cuda_downloads import cuda_downloads
-from fatwood.toolchain.cuda_toolkits import Toolkit, probe_pinned_toolkit, probe_toolkits
-from fatwood.toolchain.cuda_torch import TorchCuda, probe_torch_cuda
+from fatwood.toolchain.cuda import CudaOffer, probe_cuda
 from fatwood.toolchain.gcc import downloadable_compilers, gcc_download
 from fatwood.toolchain.model import ToolchainRequest
+from fatwood.toolchain.programs import probe_pin
+from fatwood.toolchain.rocm import probe_rocm_offers
+from fatwood.toolchain.rocm_installs import PINS, rocm_roots
+from fatwood.toolchain.vendor import Offer, Offers
 
-T = TypeVar("T")
+VENDORS: Mapping[VendorName, Callable[[ToolchainRequest], Offers]] = {
+    "cuda": probe_cuda,
+    "rocm": probe_rocm_offers,
+}
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,7 @@ class Installed:
     """What is on this machine, defaults first. A pin leaves only what it names."""
 
     compilers: tuple[Compiler, ...]
-    toolkits: tuple[Toolkit, ...]
-    torch: TorchCuda | None
+    offers: Offers | None  # None for a CPU build
     findings: tuple[Finding, ...] = ()
 
 
@@ -40,20 +40,29 @@ class Installed:
 class ToolchainPlan:
     request: ToolchainRequest
     compiler: Compiler
-    cuda: CudaPlan | None
+    gpu: Offer | None
     archs: tuple[Arch, ...]
     findings: tuple[Finding, ...]
+
+    @property
+    def cuda(self) -> CudaOffer | None:
+        return self.gpu if isinstance(self.gpu, CudaOffer) else None
+
+    @property
+    def label(self) -> str:
+        """cu130, rocm6.4 or cpu."""
+        return self.gpu.label if self.gpu else "cpu"
 
     @property
     def downloads(self) -> tuple[str, ...]:
         if has_error(self.findings):
             return ()
-        lines = (*(cuda_downloads(self.cuda) if self.cuda else ()), gcc_download(self.compiler))
+        lines = (*(self.gpu.downloads if self.gpu else ()), gcc_download(self.compiler))
         return tuple(filter(None, lines))
 
     @property
     def summary(self) -> tuple[str, ...]:
-        toolkit = (f"toolkit: {self.cuda.toolkit}",) if self.cuda else ()
+        toolkit = (f"toolkit: {self.gpu}",) if self.gpu else ()
         return (*toolkit, f"compiler: {self.compiler}")
 
 
@@ -61,68 +70,57 @@ def choose_toolchain(request: ToolchainRequest) -> ToolchainPlan:
     return plan_toolchain(request, probe_installed(request))
 
 
+def choose_vendor(request: ToolchainRequest) -> VendorName | None:
+    """By the targets, else by `--cuda` or `--rocm`, else by torch, else by this machine."""
+    if request.archs is not None:
+        return request.archs[0].vendor if request.archs else None
+    if request.cuda or request.rocm:
+        return "cuda" if request.cuda else "rocm"
+    if not (torch := request.target.torch):
+        return request.gpus[0].arch.vendor if request.gpus else "cuda"
+    if torch.vendor:
+        return torch.vendor
+    # CUDA needs a torch made for it. HIP code can be linked against any.
+    places = (*map(request.environ.get, PINS), *rocm_roots(request.target, request.environ))
+    return "rocm" if any(places) else "cuda"
+
+
 def probe_installed(request: ToolchainRequest) -> Installed:
-    environ = request.environ
-    findings = list(check_python_headers(request.target))
-
-    def pinned(probe: Callable[[Mapping[str, str]], T | None]) -> tuple[T, ...]:
-        """A broken pin is an error. Going on without it lets the other problems show too."""
-        try:
-            return (found,) if (found := probe(environ)) else ()
-        except RefusedError as error:
-            findings.extend(error.findings)
-            return ()
-
-    compilers = pinned(probe_pinned_compiler) or probe_compilers(environ)
-    if request.archs == ():
-        return Installed(compilers, (), None, tuple(findings))
-    toolkits = pinned(probe_pinned_toolkit) or probe_toolkits(request.target, environ)
-    return Installed(compilers, toolkits, probe_torch_cuda(request.target), tuple(findings))
+    pinned, findings = probe_pin(probe_pinned_compiler, request.environ)
+    vendor = choose_vendor(request)
+    return Installed(
+        pinned or probe_compilers(request.environ),
+        VENDORS[vendor](request) if vendor else None,
+        (*check_python_headers(request.target), *findings),
+    )
 
 
 def plan_toolchain(request: ToolchainRequest, installed: Installed) -> ToolchainPlan:
-    torch = installed.torch
+    def errors(offer: Offer | None, compiler: Compiler) -> int:
+        return sum(it.severity == "error" for it in check(offer, compiler, request))
 
-    def errors(toolkit: Toolkit | None, compiler: Compiler) -> int:
-        return sum(it.severity == "error" for it in check(toolkit, compiler, request, torch))
-
-    pairs = product(_toolkits(request, installed), _compilers(request, installed.compilers))
-    toolkit, compiler = min(pairs, key=lambda pair: errors(*pair))
-    findings = [*installed.findings, *check(toolkit, compiler, request, torch)]
-    cuda = plan_cuda(toolkit, torch) if toolkit else None
-    archs = cuda_checks.resolve_archs(toolkit, request, torch) if toolkit else ()
-    if torch:
-        findings += cuda_checks.check_torch(torch, archs)
+    offers = installed.offers
+    ranked: Sequence[Offer | None] = (offers and offers.ranked) or [None]
+    pairs = product(ranked, _compilers(request, installed.compilers))
+    offer, compiler = min(pairs, key=lambda pair: errors(*pair))
+    findings = [*installed.findings, *(offers.findings if offers else ())]
+    findings += check(offer, compiler, request)
+    if offer:
+        findings += offer.check_torch()
+    elif offers and not offers.findings:
+        findings.append(offers.absence)
     if not has_error(findings):
-        findings += _mends(toolkit, compiler, request, installed)
-        findings += completion_notes(cuda) if cuda else ()
-        if toolkit and torch:
-            findings += cuda_checks.check_torch_bounds(toolkit, compiler, torch)
-    return ToolchainPlan(request, compiler, cuda, archs, worst_first(findings))
+        findings += _mends(offer, compiler, request, installed)
+        findings += offer.notes(compiler) if offer else ()
+    archs = offer.archs if offer else request.chosen(())
+    if offer and not archs and not has_error(findings):
+        summary, fix = "`--skip-arch` leaves nothing to build for", "Skip fewer, or pass `--cpu`."
+        findings.append(Finding("no-gpu-empty-arch-list", "error", summary, fix=fix))
+    return ToolchainPlan(request, compiler, offer, archs, worst_first(findings))
 
 
-def check(
-    toolkit: Toolkit | None, compiler: Compiler, request: ToolchainRequest, torch: TorchCuda | None
-) -> list[Finding]:
-    findings = list(check_compiler(compiler, request))
-    if not toolkit:
-        return findings
-    return [
-        *cuda_checks.check_toolkit(toolkit, request, torch),
-        *cuda_checks.check_pair(toolkit, compiler, request),
-        *findings,
-    ]
-
-
-def _toolkits(request: ToolchainRequest, installed: Installed) -> Sequence[Toolkit | None]:
-    if request.archs == ():
-        return [None]
-    if any(toolkit.origin == "CUDA_HOME" for toolkit in installed.toolkits):
-        return installed.toolkits
-    ranked = rank_toolkits(installed.toolkits, request.cuda, installed.torch)
-    cuda = installed.torch and installed.torch.torch.cuda
-    # When nothing fits, the errors to show are those of a toolkit that torch could use.
-    return [it for it in ranked if cuda and it.version.major == cuda.major] or ranked
+def check(offer: Offer | None, compiler: Compiler, request: ToolchainRequest) -> list[Finding]:
+    return [*(offer.check(compiler) if offer else ()), *check_compiler(compiler, request)]
 
 
 def _compilers(request: ToolchainRequest, installed: Sequence[Compiler]) -> Sequence[Compiler]:
@@ -134,18 +132,17 @@ def _compilers(request: ToolchainRequest, installed: Sequence[Compiler]) -> Sequ
 
 
 def _mends(
-    toolkit: Toolkit | None, compiler: Compiler, request: ToolchainRequest, installed: Installed
+    offer: Offer | None, compiler: Compiler, request: ToolchainRequest, installed: Installed
 ) -> list[Finding]:
     """What would have gone wrong with this machine's defaults, and what is used instead."""
-    mended: list[tuple[Finding, Toolkit | Compiler]] = []
-    if toolkit and not request.cuda:
-        found = [Finding("no-cuda-toolkit", "error", "No CUDA toolkit is installed")]
-        if installed.toolkits:
-            found = check(installed.toolkits[0], compiler, request, installed.torch)
-        mended += ((finding, toolkit) for finding in found)
+    mended: list[tuple[Finding, Offer | Compiler]] = []
+    if offer and (offers := installed.offers) and not (request.cuda or request.rocm):
+        usual = offers.installed[0] if offers.installed else None
+        found = check(usual, compiler, request) if usual else [offers.absence]
+        mended += ((finding, offer) for finding in found)
     found = [Finding("no-host-compiler", "error", "No C++ compiler is installed")]
     if installed.compilers:
-        found = check(toolkit, installed.compilers[0], request, installed.torch)
+        found = check(offer, installed.compilers[0], request)
     mended += ((finding, compiler) for finding in found)
     return [
         replace(finding, severity="note", summary=f"{finding.summary}; using {choice}", fix="")

@@ -13,6 +13,7 @@ from fatwood.toolchain.compilers import Compiler
 from fatwood.toolchain.cuda_toolkits import Toolkit, listed_toolkits
 from fatwood.toolchain.cuda_torch import TorchCuda
 from fatwood.toolchain.model import ToolchainRequest
+from fatwood.toolchain.vendor import is_release
 
 OLDEST_DOWNLOAD = Version("12.0")
 _MISMATCH = "cuda-toolkit-torch-mismatch"
@@ -43,13 +44,11 @@ def resolve_archs(
     toolkit: Toolkit, request: ToolchainRequest, torch: TorchCuda | None
 ) -> tuple[Arch, ...]:
     """The targets. "All" is what nvcc can compile and torch has kernels for."""
-    if request.archs is not None:
-        return request.archs
     known = toolkit.archs or listed_toolkits()[-1].archs or frozenset()
     if torch and torch.accepted_archs:
         known &= torch.accepted_archs
     built = {arch for arch in (torch.built_archs if torch else ()) if _plain(arch) in known}
-    return tuple(sorted(built or (arch for arch in known if not arch.suffix)))
+    return request.chosen(built or (arch for arch in known if not arch.suffix))
 
 
 def _check_archs(toolkit: Toolkit, archs: Iterable[Arch]) -> Iterator[Finding]:
@@ -173,11 +172,6 @@ def _check_release(toolkit: Toolkit, wanted: Version | None) -> Iterator[Finding
             facts(f"fatwood can download {', '.join(map(str, known))}"),
             "Use one of those, or install it and set `CUDA_HOME`.",
         )
-
-
-def is_release(version: Version, wanted: Version) -> bool:
-    """Whether `--cuda 12` or `--cuda 12.8.1` means this version."""
-    return version.release[: len(wanted.release[:2])] == wanted.release[:2]
 
 
 def _check_driver(toolkit: Toolkit, archs: tuple[Arch, ...], driver: Driver) -> Iterator[Finding]:

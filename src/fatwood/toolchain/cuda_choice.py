@@ -7,10 +7,11 @@ from pathlib import Path
 from packaging.version import Version
 
 from fatwood.findings import Finding, facts
-from fatwood.toolchain.cuda_checks import OLDEST_DOWNLOAD, is_release
+from fatwood.toolchain.cuda_checks import OLDEST_DOWNLOAD
 from fatwood.toolchain.cuda_toolkits import Toolkit, listed_toolkit, listed_toolkits, missing_parts
 from fatwood.toolchain.cuda_torch import TorchCuda
 from fatwood.toolchain.limits import Part, read_limits
+from fatwood.toolchain.vendor import is_release
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """What an installed torch knows of CUDA, and which of CUDA's libraries came with it."""
 
-import mmap
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from pathlib import Path
 from packaging.version import Version
 
 from fatwood.machine.arch import Arch
-from fatwood.machine.target import Target, Torch
+from fatwood.machine.target import Target, Torch, probe_built_archs
 from fatwood.toolchain.cuda_toolkits import parse_archs, probe_library_types, read_header
 from fatwood.toolchain.limits import read_limits
 
@@ -39,7 +38,7 @@ def probe_torch_cuda(target: Target) -> TorchCuda | None:
     return TorchCuda(
         torch=torch,
         accepted_archs=parse_archs(accepted[1] if accepted else ""),
-        built_archs=parse_archs(_built_archs(torch.root / "lib/libtorch_python.so")),
+        built_archs=probe_built_archs(torch),
         refused_compilers=_parse_compiler_bounds(text),
         wheel_folders=folders,
         library_types_used=_library_types_used(folders),
@@ -57,15 +56,6 @@ def wheel_folders(sites: Iterable[Path], cuda_major: int) -> tuple[Path, ...]:
             if name == f"cu{cuda_major}" or any(wheels):
                 folders.append(include.parent.resolve())
     return tuple(dict.fromkeys(folders))
-
-
-def _built_archs(library: Path) -> str:
-    """The text behind `torch.cuda.get_arch_list()`."""
-    if not library.is_file() or not library.stat().st_size:
-        return ""
-    with library.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        lists = re.findall(rb"\0(sm_\d+[af]?(?: (?:sm|compute)_\d+[af]?)*)(?=\0)", data)
-    return str(max(lists, key=len, default=b"").decode())
 
 
 def _library_types_used(folders: Iterable[Path]) -> dict[str, frozenset[str]]:

@@ -21,6 +21,7 @@ _PROVIDED = (
     *("libcuda.so*", "libcudart*", "libcublas*", "libcudnn*", "libcufft*", "libcufile*"),
     *("libcupti*", "libcurand*", "libcusolver*", "libcusparse*", "libnccl*", "libnvJitLink*"),
     *("libnvrtc*", "libnvshmem*", "libnvToolsExt*", "libnvidia-ml*"),
+    *("libamdhip64*", "libhip*", "libroc*", "librccl*", "libMIOpen*", "libhsa-runtime64*"),
 )
 _VERSION_KINDS = {
     "GLIBC": "glibc-too-old",

@@ -1,13 +1,13 @@
 """What a build asks of a toolchain, and what it gets."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.version import Version
 
 from fatwood.machine.arch import Arch
-from fatwood.machine.gpus import Driver
+from fatwood.machine.gpus import Driver, Gpu
 from fatwood.machine.target import Target
 
 
@@ -20,6 +20,29 @@ class ToolchainRequest:
     environ: Mapping[str, str]
     driver: Driver | None
     torch_built: Version | None = None  # for a build of torch itself, whose target has none
+    rocm: Version | None = None  # from --rocm
+    skip_archs: tuple[Arch, ...] = ()
+    amd_gpus: tuple[Gpu, ...] = ()
+
+    @property
+    def gpus(self) -> tuple[Gpu, ...]:
+        return (*(self.driver.gpus if self.driver else ()), *self.amd_gpus)
+
+    def chosen(self, everything: Iterable[Arch]) -> tuple[Arch, ...]:
+        """The targets, given what "all" stands for. Skipping 9.0 also skips `90a` and its PTX."""
+        wanted = sorted(everything) if self.archs is None else self.archs
+        return tuple(arch for arch in wanted if {arch, arch.chip}.isdisjoint(self.skip_archs))
+
+
+@dataclass(frozen=True)
+class Hip:
+    root: Path  # holds bin/hipcc and include/hip; it may be /usr
+    clang: Path  # the one that hipcc starts
+    version: Version
+
+    @property
+    def hipcc(self) -> Path:
+        return self.root / "bin/hipcc"
 
 
 @dataclass(frozen=True)
@@ -35,3 +58,4 @@ class Toolchain:
     link_flags: tuple[str, ...]  # for every link, in the host compiler's spelling
     folders: tuple[Path, ...]  # every root that headers and libraries come from, bar the system's
     manifest: Mapping[str, object]  # versions and origins; no paths
+    hip: Hip | None = None

@@ -2,11 +2,15 @@
 
 import os
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
+from typing import TypeVar
 
-from fatwood.errors import BuildError
+from fatwood.errors import BuildError, RefusedError
+from fatwood.findings import Finding
 from fatwood.processes import Argv, run
+
+T = TypeVar("T")
 
 WRAPPERS = frozenset({"ccache", "sccache", "distcc", "icecc", "buildcache"})
 
@@ -44,6 +48,16 @@ def run_or_raise(argv: Argv, stdin: str = "") -> str:
             *done.stderr.splitlines()[:5],
         )
     return done.stdout
+
+
+def probe_pin(
+    probe: Callable[[Mapping[str, str]], T | None], environ: Mapping[str, str]
+) -> tuple[tuple[T, ...], tuple[Finding, ...]]:
+    """A broken pin is an error. Going on without it lets the other problems show too."""
+    try:
+        return (found,) if (found := probe(environ)) else (), ()
+    except RefusedError as error:
+        return (), tuple(error.findings)
 
 
 def _is_program(path: Path) -> bool:

@@ -8,12 +8,9 @@ from pathlib import Path
 from fatwood.errors import RefusedError
 from fatwood.findings import has_error
 from fatwood.machine.kept import kept_folder
-from fatwood.toolchain.choose import ToolchainPlan, check
+from fatwood.toolchain.choose import ToolchainPlan
 from fatwood.toolchain.compilers import Compiler
 from fatwood.toolchain.conda import conda_versions
-from fatwood.toolchain.cuda_choice import CudaPlan
-from fatwood.toolchain.cuda_downloads import package_versions, provision_parts, provision_toolkit
-from fatwood.toolchain.cuda_home import provision_cuda_home
 from fatwood.toolchain.gcc import provision_gcc
 from fatwood.toolchain.model import Toolchain
 from fatwood.toolchain.store import digest, toolchains_folder
@@ -28,8 +25,8 @@ def provision_toolchain(plan: ToolchainPlan, say: Callable[[str], None]) -> Tool
         toolchain = _host_toolchain(plan.compiler, plan)
     else:
         toolchain = _downloaded_toolchain(plan, say)
-    if plan.cuda:
-        toolchain = _with_cuda(toolchain, plan, plan.cuda, say)
+    if plan.gpu:
+        toolchain = plan.gpu.provision(toolchain, plan.compiler, say)
     prove_toolchain(toolchain, plan.request, say)
     return toolchain
 
@@ -91,36 +88,3 @@ def _provision_python_config(include: Path) -> Path | None:
 
     folder = toolchains_folder() / "python-config" / digest(configs)
     return kept_folder(folder, fill) if configs else None
-
-
-def _with_cuda(
-    toolchain: Toolchain, plan: ToolchainPlan, cuda: CudaPlan, say: Callable[[str], None]
-) -> Toolchain:
-    toolkit = provision_toolkit(cuda.toolkit, say)
-    # The plan went by the table. Now the toolkit can speak for itself.
-    findings = check(toolkit, plan.compiler, replace(plan.request, archs=plan.archs), None)
-    if has_error(findings):
-        raise RefusedError(findings)
-    assert toolkit.files
-    donors = (*cuda.wheel_folders, *provision_parts(cuda, say))
-    home = provision_cuda_home(toolkit.files, donors, toolchain.cc)
-    own = () if toolkit.files.shared else (toolkit.files.root,)
-    described = {
-        "version": toolkit.build,
-        "origin": "installed" if cuda.toolkit.files else toolkit.origin,
-    }
-    return replace(
-        toolchain,
-        cuda_home=home,
-        nvcc=home / "bin/nvcc",
-        cuda_version=toolkit.version,
-        # nvcc's own header was asked. torch's table of compilers is wrong for some releases.
-        env={**toolchain.env, "TORCH_DONT_CHECK_COMPILER_ABI": "1"},
-        link_flags=(*toolchain.link_flags, f"-L{home}/lib64", f"-L{home}/lib64/stubs"),
-        folders=(home, *own, *toolchain.folders),
-        manifest={
-            **toolchain.manifest,
-            "cuda": described,
-            "cuda-packages": package_versions([*donors, toolkit.files.root]),
-        },
-    )

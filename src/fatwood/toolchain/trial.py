@@ -29,7 +29,17 @@ _DEVICE = """
 __global__ void kernel(float* data) { *data = rsqrtf(*data); }
 void launch(float* data) { std::function<void()>([=] { kernel<<<1, 1>>>(data); })(); }
 """
-_READ_BY_COMPILERS = re.compile(r"NVCC_\w+|CPATH|\w+_INCLUDE_PATH|LIBRARY_PATH|GCC_EXEC_PREFIX")
+_HIP = """
+#include <cmath>
+#include <functional>
+#include <hip/hip_runtime.h>
+__global__ void kernel(float* data) { *data = rsqrtf(*data); }
+void launch(float* data) { std::function<void()>([=] { kernel<<<1, 1>>>(data); })(); }
+"""
+_SOURCES = {"host.cpp": _HOST, "device.cu": _DEVICE, "device.hip": _HIP}
+_READ_BY_COMPILERS = re.compile(
+    r"(?:NVCC|HIP|HIPCC)_\w+|CPATH|\w+_INCLUDE_PATH|LIBRARY_PATH|GCC_EXEC_PREFIX"
+)
 _CAUSES = {
     "exception specification is incompatible": "glibc-cuda-header-conflict",
     "unsupported (GNU|clang) version": "host-gcc-too-new",
@@ -38,6 +48,8 @@ _CAUSES = {
     r"Value 'c\+\+\d+' is not defined": "cxx-standard-too-low",
     r"(cublas|cusparse|cusolver)\w*\.h\S* error": "cuda-toolkit-torch-mismatch",
     r"/c\+\+/\S+ error": "nvcc-host-compiler-bug",
+    "cannot find ROCm device library": "rocm-device-libs-missing",
+    r"hip/\S+' file not found": "rocm-headers-missing",
     "No space left on device": "disk-full",
 }
 
@@ -48,15 +60,16 @@ def prove_toolchain(
     env = {**request.environ, **toolchain.env, "LC_ALL": "C"}
     env["PATH"] = ":".join([*map(str, toolchain.path), env.get("PATH", "")])
     commands = list(_commands(toolchain, request))
-    tools = filter(None, (toolchain.cc, toolchain.cxx, toolchain.nvcc))
+    clang = toolchain.hip.clang if toolchain.hip else None
+    tools = filter(None, (toolchain.cc, toolchain.cxx, toolchain.nvcc, clang))
     variables = sorted(item for item in env.items() if _READ_BY_COMPILERS.fullmatch(item[0]))
-    key = digest(commands, [*map(stamp, tools)], variables, toolchain.manifest, _HOST, _DEVICE)
+    key = digest(commands, [*map(stamp, tools)], variables, toolchain.manifest, _SOURCES)
 
     def fill(_: Path) -> None:
         say("Trying the toolchain")
         with tempfile.TemporaryDirectory(prefix="fatwood-trial-") as folder:
-            Path(folder, "host.cpp").write_text(_HOST, encoding="utf-8")
-            Path(folder, "device.cu").write_text(_DEVICE, encoding="utf-8")
+            for name, text in _SOURCES.items():
+                Path(folder, name).write_text(text, encoding="utf-8")
             for argv in commands:
                 _run(argv, Path(folder), env)
 
@@ -73,6 +86,10 @@ def _commands(toolchain: Toolchain, request: ToolchainRequest) -> Iterator[Argv]
         host = ["-ccbin", str(toolchain.cc), "-Xcompiler", "-fPIC"]
         yield [toolchain.nvcc, standard, *host, "-c", "device.cu"]
         linked += ["device.o", "-lcudart"]
+    if toolchain.hip:
+        arch = f"--offload-arch={toolchain.archs[-1]}"
+        yield [toolchain.hip.hipcc, standard, arch, "-fPIC", "-c", "device.hip"]
+        linked += ["device.o"]
     yield [toolchain.cxx, "-shared", *linked, *toolchain.link_flags, "-o", "trial.so"]
 
 
@@ -88,7 +105,7 @@ def _run(argv: Argv, folder: Path, env: Mapping[str, str]) -> None:
             (kind for text, kind in _CAUSES.items() if re.search(text, output)), "toolchain-broken"
         ),
         f"The toolchain fails on a small trial program, in `{Path(argv[0]).name}`",
-        "Choose another compiler with `CC` and `CXX`, or another toolkit with `--cuda`.",
+        "Choose another compiler with `CC` and `CXX`, or toolkit with `--cuda` or `ROCM_PATH`.",
         " ".join(map(str, argv)),
         *errors[:5],
     )

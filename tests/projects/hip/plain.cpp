@@ -1,0 +1,3 @@
+#include "factor.h"
+
+extern "C" int factor() { return FACTOR; }
