@@ -19,7 +19,7 @@ class GpuCode:
 
     @property
     def arch(self) -> Arch | None:
-        """None for AMD code, and for LTO input, which no GPU runs."""
+        """None for SPIR-V, and for LTO input, which no GPU runs."""
         return parse_arch(self.target)
 
 
@@ -40,7 +40,7 @@ def merge_code(pieces: Iterable[GpuCode]) -> tuple[GpuCode, ...]:
     return tuple(sorted(merged, key=lambda c: (c.arch or Arch(0, 0), len(c.target), c.target)))
 
 
-def nvidia_archs(code: Iterable[GpuCode]) -> tuple[Arch, ...]:
+def archs_of(code: Iterable[GpuCode]) -> tuple[Arch, ...]:
     return tuple(sorted({arch for piece in code if (arch := piece.arch)}))
 
 

@@ -31,6 +31,7 @@ from fatwood.artifacts.torch_abi import (
     torch_symbols,
 )
 from fatwood.findings import Finding, facts, worst_first
+from fatwood.machine.amd_gpus import probe_amd_gpus
 from fatwood.machine.arch import Arch, parse_arch, parse_arch_list
 from fatwood.machine.gpus import probe_driver
 from fatwood.machine.target import Target, Torch, active_python, probe_target
@@ -85,8 +86,9 @@ def inspect_file(
     contents = read_contents(path)
     name, binaries = path.absolute().name, contents.binaries
     driver = None if asked else probe_driver(os.environ)
-    present = [gpu.arch for gpu in driver.gpus] if driver else []
-    gpus = sorted({Arch(*arch.capability) for arch in asked or present})
+    here = (*(driver.gpus if driver else ()), *(() if asked else probe_amd_gpus(os.environ)))
+    present = [gpu.arch for gpu in here]
+    gpus = sorted({arch.chip for arch in asked or present})
     target = probe_target(python or active_python(os.environ)) if sys.platform == "linux" else None
     torch = target.torch if target else None
     symbols = frozenset() if _is_part_of_torch(path, contents) else torch_symbols(binaries)

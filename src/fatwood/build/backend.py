@@ -149,10 +149,11 @@ class Backend:
 
 def _shown_gpus(plan: Plan) -> list[dict[str, object]]:
     """One for each target: what we know of it, and the index of such a GPU here, if any."""
-    here = {gpu.arch.capability: index for index, gpu in enumerate(plan.gpus)}
+    own = [gpu for gpu in plan.gpus if any(a.vendor == gpu.arch.vendor for a in plan.archs)]
+    here = {gpu.arch: index for index, gpu in enumerate(own)}
     return [
-        {"major": major, "minor": minor, "index": here.get((major, minor))}
-        for major, minor in sorted({arch.capability for arch in plan.archs})
+        {"name": str(chip), "major": chip.major, "minor": chip.minor, "index": here.get(chip)}
+        for chip in sorted({arch.chip for arch in plan.archs})
     ]
 
 

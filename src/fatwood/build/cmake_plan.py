@@ -13,7 +13,7 @@ from fatwood.build.settings import Settings
 from fatwood.errors import InputError, RefusedError
 from fatwood.findings import Finding, facts, has_error
 from fatwood.machine.arch import Arch
-from fatwood.machine.gpus import Driver
+from fatwood.machine.gpus import Gpu
 from fatwood.machine.target import Torch
 from fatwood.recipes.conditions import Situation
 from fatwood.recipes.features import check_features
@@ -23,16 +23,17 @@ from fatwood.recipes.sources import Source
 from fatwood.toolchain.choose import ToolchainPlan, choose_toolchain
 from fatwood.toolchain.limits import Part
 from fatwood.toolchain.model import ToolchainRequest
+from fatwood.toolchain.rocm import RocmOffer
 
 # The variables that PyTorch's build turns into CMake options.
 FORWARDED = re.compile(r"(?:USE|BUILD)_\w+")
 
 
-def settle_targets(recipe: Recipe, settings: Settings, driver: Driver | None) -> Settings:
+def settle_targets(recipe: Recipe, settings: Settings, gpus: Sequence[Gpu]) -> Settings:
     """With no GPU named, the features may say more than that one is missing."""
     if settings.cpu or settings.arch != "native":
         return settings
-    present = {gpu.arch.vendor for gpu in driver.gpus} if driver else set()
+    present = {gpu.arch.vendor for gpu in gpus}
     unwanted = {one.vendor for name, one in recipe.features.items() if name in settings.without}
     if not present and (
         broken := [*check_features(recipe, settings.with_, settings.without, Situation())]
@@ -107,16 +108,17 @@ def choose(
 def future_torch(source: Source, toolchain: ToolchainPlan) -> Torch:
     """The torch that the build will make."""
     cuda = toolchain.cuda.toolkit.version if toolchain.cuda else None
+    hip = str(toolchain.gpu.version) if isinstance(toolchain.gpu, RocmOffer) else None
     version = source.version or Version("0")
-    return Torch(version, source.project / "torch", "", cuda, None, True, 17)
+    return Torch(version, source.project / "torch", "", cuda, hip, True, 17)
 
 
 def library_search(toolchain: ToolchainPlan, settings: Settings) -> LibrarySearch:
     """As CMake does it."""
     environ, toolkit = toolchain.request.environ, toolchain.cuda and toolchain.cuda.toolkit
     prefixes = [Path(path) for path in re.findall(r"[^:;]+", environ.get("CMAKE_PREFIX_PATH", ""))]
-    if any(arch.vendor == "rocm" for arch in toolchain.archs):
-        prefixes.append(Path(environ.get("ROCM_PATH") or "/opt/rocm"))
+    if isinstance(toolchain.gpu, RocmOffer):
+        prefixes.append(toolchain.gpu.rocm.root)
     if toolkit and toolkit.files:
         prefixes.append(toolkit.files.include)
     cuda = toolkit.version if toolkit else None
@@ -145,5 +147,4 @@ def _with_parts(plan: ToolchainPlan, parts: Mapping[str, str]) -> ToolchainPlan:
         for name, header in parts.items()
         if not any((include / header).exists() for include in includes)
     ]
-    cuda = replace(plan.cuda, parts_to_download=(*plan.cuda.parts_to_download, *lacking))
-    return replace(plan, cuda=cuda)
+    return replace(plan, gpu=replace(plan.cuda, more_parts=tuple(lacking)))

@@ -5,7 +5,7 @@ import re
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from fatwood.build.compilation import compilers_of
@@ -13,6 +13,7 @@ from fatwood.build.environment import arch_variables, joined, with_shims
 from fatwood.build.plan import Say, require_linux
 from fatwood.build.running import running_engine
 from fatwood.build.settings import Settings
+from fatwood.build.targets import probe_request, with_targets
 from fatwood.build.workspace import plain_folder
 from fatwood.engine.journal import Steps
 from fatwood.engine.project import Project
@@ -21,12 +22,11 @@ from fatwood.engine.shims import LAUNCHER_VARIABLES
 from fatwood.errors import InputError
 from fatwood.findings import Finding, worst_first
 from fatwood.folders import home_folder
-from fatwood.machine.gpus import probe_driver
 from fatwood.machine.target import active_python, probe_target
 from fatwood.processes import run, started
 from fatwood.recipes.project import read_text
 from fatwood.toolchain.choose import choose_toolchain
-from fatwood.toolchain.model import Toolchain, ToolchainRequest
+from fatwood.toolchain.model import Toolchain
 from fatwood.toolchain.provision import provision_toolchain
 
 
@@ -80,20 +80,19 @@ def run_command(
 def _toolchain(
     program: Path, settings: Settings, env: Mapping[str, str], say: Say, retarget: bool
 ) -> tuple[Toolchain, list[Finding]]:
-    """For the torch that the command is likely to use. With none, nvcc is the one on PATH."""
+    """For the torch that the command is likely to use. With none, PATH gives nvcc and hipcc."""
     beside = (
         [program.with_name("python")] if (program.parent.parent / "pyvenv.cfg").exists() else []
     )
     own = [path for path in [Path(".venv/bin/python")] if program.name == "uv" and path.exists()]
     pythons: list[Path | str] = [*settings.python, *beside, *own, active_python(env)]
     target = probe_target(pythons[0])
-    uses_cuda = (
-        retarget or settings.cuda or (target.torch and target.torch.cuda and not settings.cpu)
-    )
-    archs = settings.arch if retarget and isinstance(settings.arch, tuple) else None
-    request = ToolchainRequest(
-        target, archs if uses_cuda else (), settings.cuda, False, env, probe_driver(env)
-    )
+    request = replace(probe_request(settings, target, env), manylinux=False)
+    has_gpu_torch = target.torch and target.torch.vendor and not settings.cpu
+    if retarget:
+        request = with_targets(request, settings)
+    elif not (settings.cuda or settings.rocm or has_gpu_torch):
+        request = replace(request, archs=())
     plan = choose_toolchain(request)
     return provision_toolchain(plan, say), [f for f in plan.findings if f.severity == "note"]
 

@@ -28,6 +28,7 @@ from fatwood.recipes.patches import apply_patches
 from fatwood.recipes.project import project_git_url
 from fatwood.recipes.sources import unpack_source
 from fatwood.toolchain.model import Toolchain
+from fatwood.toolchain.rocm import needs_rocm_torch
 
 
 @dataclass(frozen=True)
@@ -192,6 +193,8 @@ class Compilation:
         except BackendFailedError as error:
             if missing := [path for paths in backend.told("missing") for path in paths]:
                 raise RefusedError([self._missing_sources(backend, missing)]) from error
+            if backend.told("needs_rocm_torch"):
+                raise RefusedError([needs_rocm_torch(self.plan.source.name)]) from error
             known = [finding for finding in seen.findings if finding.severity == "error"]
             findings = known or [self._relative(f, backend) for f in explain_log(self.log)]
             if not has_error(findings):
@@ -233,4 +236,5 @@ class Compilation:
 
 def compilers_of(toolchain: Toolchain, env: Mapping[str, str], *more_folders: Path) -> Compilers:
     folders = (*toolchain.folders, *more_folders)
-    return Compilers(toolchain.cc, toolchain.cxx, toolchain.cuda_home, folders, env["PATH"])
+    cc, cxx = toolchain.cc, toolchain.cxx
+    return Compilers(cc, cxx, toolchain.cuda_home, folders, env["PATH"], toolchain.hip)

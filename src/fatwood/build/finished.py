@@ -10,7 +10,7 @@ from packaging.utils import canonicalize_name
 
 import fatwood
 from fatwood.build.compilation import Compilation, Compiled
-from fatwood.engine import nvcc
+from fatwood.engine import hip, nvcc
 from fatwood.engine.paths import PathMap
 from fatwood.engine.store import digest_file, digest_of
 from fatwood.engine.tools import COMPILER_VARIABLES
@@ -21,6 +21,7 @@ _WHEEL = "wheel"
 _TOOL_VARIABLES = (
     *COMPILER_VARIABLES,
     *nvcc.FLAG_VARIABLES,
+    *hip.VARIABLES,
     *("PTXAS_FLAGS", "CUDAFE_FLAGS", "INCLUDES", "LIBRARIES", "LIBRARY_PATH", "LD_RUN_PATH"),
     "PYTHONPATH",
 )
@@ -84,8 +85,9 @@ def _key(build: Compilation, manifest: object) -> str:
     records = (path.name for folder in plan.target.import_path for path in folder.glob("*-info"))
     installed = sorted(r for r in records if canonicalize_name(r.split("-")[0]) != plan.source.name)
     places = (plan.target.python, plan.torch.root, toolchain.cc, toolchain.cxx, toolchain.cuda_home)
+    installs = (*places, toolchain.hip)
     choices = (plan.resolved, plan.source.project_dir, plan.settings.manylinux)
-    return digest_of("wheel", _fatwood_digest(), manifest, installed, places, choices)
+    return digest_of("wheel", _fatwood_digest(), manifest, installed, installs, choices)
 
 
 def _values(names: Iterable[str], env: Mapping[str, str]) -> str:

@@ -14,11 +14,10 @@ MANIFEST_FORMAT = 1
 
 def local_label(plan: Plan) -> str:
     """As in `cu130.torch2.14.1.sm90`. Other features or patches add a short digest."""
-    cuda = plan.torch.cuda
-    parts = [f"cu{cuda.major}{cuda.minor}" if plan.archs and cuda else "cpu"]
+    parts = [plan.toolchain.label if plan.archs else "cpu"]
     parts += [] if plan.cmake else [f"torch{plan.torch.version.base_version}"]
     parts += [] if plan.torch.cxx11_abi else ["oldabi"]
-    parts += [f"{'ptx' if arch.ptx else 'sm'}{arch.number}" for arch in plan.archs]
+    parts += [arch.label for arch in plan.archs]
     chosen = sorted(name for name, on in plan.resolved.features.items() if on)
     usual = sorted(plan.recipe.default_features if plan.recipe else ())
     chosen += ["system-libs"] if plan.libraries.unbundled else []
@@ -46,6 +45,7 @@ def manifest(plan: Plan, toolchain: Toolchain, libraries: Mapping[str, Path]) ->
             "version": str(torch.version),
             "commit": torch.git_commit,
             "cuda": torch.cuda and str(torch.cuda),
+            "hip": torch.hip,
             "cxx11_abi": torch.cxx11_abi,
         },
         "toolchain": dict(toolchain.manifest),

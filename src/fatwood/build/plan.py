@@ -13,12 +13,13 @@ from fatwood.build import cmake_plan
 from fatwood.build.cudnn import check_cudnn
 from fatwood.build.libraries import LibraryPlan, LibrarySearch, plan_libraries
 from fatwood.build.settings import Settings
+from fatwood.build.targets import probe_request, rocm_of_kept_torch, with_targets
 from fatwood.errors import InputError, RefusedError
 from fatwood.findings import Finding, facts, has_error
 from fatwood.folders import cache_folder
 from fatwood.machine.arch import Arch
 from fatwood.machine.environments import find_kept_torch, kept_torch
-from fatwood.machine.gpus import Driver, Gpu, probe_driver
+from fatwood.machine.gpus import Gpu
 from fatwood.machine.resources import format_size, probe_resources
 from fatwood.machine.target import Target, Torch, active_python, probe_target
 from fatwood.recipes.checks import check_source
@@ -99,14 +100,19 @@ def make_plans(specs: Sequence[str], settings: Settings, say: Say, *, dry_run: b
     if not re.fullmatch(r"\d{0,12}", environ.get("SOURCE_DATE_EPOCH", "")):
         summary = "SOURCE_DATE_EPOCH is not a number of seconds"
         raise InputError.of("bad-setting", summary, "Set it as `date +%s` prints it, or unset it.")
-    driver = probe_driver(environ)
     if settings.source and len(specs) > 1:
         fix = "Build the package that it is for on its own."
         raise InputError.of("bad-source", "`--source` is for one package, not for several", fix)
-    if len(specs) == 1 and (own := named_recipe(specs[0], settings.recipe)):
-        settings = cmake_plan.settle_targets(own, settings, driver)
-    archs = _wanted_archs(settings, driver)
     pythons = [probe_target(python) for python in settings.python or [active_python(environ)]]
+    machine = probe_request(settings, pythons[0], environ)
+    if own_recipe := named_recipe(specs[0], settings.recipe) if len(specs) == 1 else None:
+        settings = cmake_plan.settle_targets(own_recipe, settings, machine.gpus)
+    # A torch that is yet to be downloaded or built follows the GPUs, and not the other way round.
+    wishes = [
+        (with_targets(replace(machine, target=python), settings), version)
+        for python in (map(_bare, pythons) if settings.torch or own_recipe else pythons)
+        for version in settings.torch or [None]
+    ]
     oldest = min(python.python_version for python in pythons)
     sources = [
         find_source(spec, settings.source, settings.recipe, say, oldest)
@@ -122,21 +128,14 @@ def make_plans(specs: Sequence[str], settings: Settings, say: Say, *, dry_run: b
             why = "is for one source, and there are several" if patch.is_file() else "is no file"
             fix = "Give `--patch` a diff, and build the source that it is for on its own."
             raise InputError.of("bad-patch", f"The patch {patch} {why}", fix)
-    targets = [
-        replace(python, torch=None)
-        if recipes[0] and recipes[0].cmake
-        else _target(python, version, settings, say, dry_run)
-        for python in pythons
-        for version in settings.torch or [None]
-    ]
+    is_torch = recipes[0] and recipes[0].cmake
+    requests = {
+        _bare(wish.target) if is_torch else _target(wish, version, settings, say, dry_run): wish
+        for wish, version in wishes
+    }
     plans = [
-        _plan(
-            source,
-            recipe,
-            own,
-            ToolchainRequest(target, archs, own.cuda, own.manylinux, environ, driver),
-        )
-        for target in dict.fromkeys(targets)
+        _plan(source, recipe, own, replace(request, target=target))
+        for target, request in requests.items()
         for source, recipe, own in zip(sources, recipes, choices, strict=True)
     ]
     if dry_run or not sources[0].pending or any(has_error(plan.findings) for plan in plans):
@@ -149,21 +148,8 @@ class TorchMissingError(Exception):
     """A dry run cannot go on without the torch that it describes."""
 
 
-def _wanted_archs(settings: Settings, driver: Driver | None) -> tuple[Arch, ...] | None:
-    """None stands for all."""
-    if settings.cpu:
-        return ()
-    if not isinstance(settings.arch, str):
-        return settings.arch
-    if settings.arch == "all":
-        return None
-    if not driver or not driver.gpus:
-        raise InputError.of(
-            "no-gpu-empty-arch-list",
-            "No GPU is visible, so fatwood does not know what to build for",
-            "Name the GPUs with `--arch`, as in `--arch 9.0` or `--arch A100`, or pass `--cpu`.",
-        )
-    return tuple(sorted({gpu.arch for gpu in driver.gpus}))
+def _bare(python: Target) -> Target:
+    return replace(python, torch=None)
 
 
 def _share_features(settings: Settings, recipes: Sequence[Recipe | None]) -> list[Settings]:
@@ -186,8 +172,9 @@ def _share_features(settings: Settings, recipes: Sequence[Recipe | None]) -> lis
 
 
 def _target(
-    python: Target, version: str | None, settings: Settings, say: Say, dry_run: bool
+    request: ToolchainRequest, version: str | None, settings: Settings, say: Say, dry_run: bool
 ) -> Target:
+    python = request.target
     if python.torch and not version:
         return python
     if settings.install:
@@ -197,11 +184,13 @@ def _target(
             "Install torch there first and leave out `--torch`, or leave out `--install`.",
         )
     interpreter, cuda, cpu = python.python, settings.cuda, settings.cpu
+    rocm = rocm_of_kept_torch(request)
     if not dry_run:
-        return kept_torch(version, python=interpreter, cuda=cuda, cpu=cpu, say=say)
-    if kept := find_kept_torch(version, python=interpreter, cuda=cuda, cpu=cpu):
+        return kept_torch(version, python=interpreter, cuda=cuda, cpu=cpu, rocm=rocm, say=say)
+    if kept := find_kept_torch(version, python=interpreter, cuda=cuda, cpu=cpu, rocm=rocm):
         return kept
     # Only for a dry run: an installed torch of that version gives the same plan.
+    python = probe_target(interpreter)
     if python.torch and f"{python.torch.version.public}.".startswith(f"{version}."):
         return python
     raise TorchMissingError(f"torch {version}" if version else "the newest torch")
@@ -233,8 +222,8 @@ def _plan(
         assert request.target.torch
         toolchain, torch = choose_toolchain(request), request.target.torch
         archs = toolchain.archs
-        if request.archs is None and recipe and recipe.archs:
-            archs = tuple(filter(recipe.archs.allows, archs)) or archs
+        for limit in recipe.arch_limits if recipe and request.archs is None else ():
+            archs = tuple(filter(limit.allows, archs)) or archs  # With none left, they are refused.
         resolved, search = (
             resolve(archs, torch),
             LibrarySearch(request.environ, settings.system_libs),
@@ -248,9 +237,8 @@ def _plan(
         *(() if recipe and recipe.cmake else check_source(source.project)),
         *_check_room(recipe, probe_limits(settings)),
     )
-    gpus = request.driver.gpus if request.driver else ()
     return Plan(
-        source, settings, request.environ, request.target, torch, gpus, archs,
+        source, settings, request.environ, request.target, torch, request.gpus, archs,
         recipe, resolved, toolchain, libraries, findings,
     )  # fmt: skip
 

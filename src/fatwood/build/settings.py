@@ -40,6 +40,7 @@ class Settings:
     rocm: Version | None = None
     cpu: bool = False
     arch: ArchChoice = "native"
+    arch_is_torchs: bool = False  # it comes from torch's variables, and may hold both vendors'
     skip_arch: tuple[Arch, ...] = ()
     split_arch: bool = False
     source: str | None = None
@@ -125,12 +126,11 @@ def _file_layer(cwd: Path) -> Layer:
 def _torch_variables(environ: Mapping[str, str], above: Layer, cpu: bool) -> Layer:
     """They are often set for other tools, so only those that count are read, and as torch does."""
     layer: Layer = {}
-    if (
-        "arch" not in above
-        and not cpu
-        and (arch := environ.get("TORCH_CUDA_ARCH_LIST", "").strip())
-    ):
-        layer |= _parse_layer({"arch": arch}, lambda key: "TORCH_CUDA_ARCH_LIST")
+    for name in () if cpu or "arch" in above else ("PYTORCH_ROCM_ARCH", "TORCH_CUDA_ARCH_LIST"):
+        if text := environ.get(name, "").strip():
+            archs, earlier = _parse_layer({"arch": text}, name.format)["arch"], layer.get("arch")
+            are_lists = isinstance(archs, tuple) and isinstance(earlier, tuple)
+            layer |= {"arch": archs + earlier if are_lists else archs, "arch_is_torchs": True}
     if "jobs" not in above and re.fullmatch(r"[1-9]\d{0,5}", environ.get("MAX_JOBS", "")):
         layer["jobs"] = int(environ["MAX_JOBS"])
     return layer

@@ -20,10 +20,14 @@ _GUESSES = {
     Tool.FATBINARY: (0.1, 100 * _MIB),
     Tool.HOST: (8.0, 900 * _MIB),
     Tool.AS_WRITTEN: (8.0, 900 * _MIB),
+    Tool.DEVICE: (15.0, 1200 * _MIB),
+    Tool.DEVICE_AS_WRITTEN: (15.0, 1200 * _MIB),
+    Tool.EMBED: (0.1, 50 * _MIB),
     Tool.WHOLE: (30.0, 2000 * _MIB),
     Tool.LINK: (0.5, 200 * _MIB),
 }
 _HINT_SHARES = {Tool.CICC: 0.7, Tool.PTXAS: 0.2, Tool.HOST: 0.05, Tool.AS_WRITTEN: 1, Tool.WHOLE: 1}
+_HINT_SHARES |= dict.fromkeys((Tool.DEVICE, Tool.DEVICE_AS_WRITTEN), 1)
 _PTXAS_BYTES_A_SECOND = 400_000
 _MARGIN = 1.1
 

@@ -23,6 +23,7 @@ _SEPARATE = {
     *("-include", "-imacros", "-iprefix", "-iwithprefix", "-iwithprefixbefore", "-isysroot"),
     *("-include-pch", "-Xlinker", "-Xassembler", "-Xpreprocessor", "-Xclang", "-mllvm", "-target"),
     *("--param", "--sysroot", "-aux-info", "-wrapper", "-specs", "-T", "-u", "-z", "-MJ"),
+    *("-Xarch_host", "-Xarch_device", "-Xoffload-linker", "--offload-arch"),
 }
 _CXX_SUFFIXES = {".cc", ".cpp", ".cxx", ".c++", ".C"}
 # These read or write files that no step accounts for.
@@ -66,7 +67,7 @@ def sources_of(options: Sequence[Option]) -> list[str]:
     inputs = values_of(options, "")
     if values_of(options, "-x", "-c", "-S", "-fsyntax-only"):
         return inputs
-    return [name for name in inputs if Path(name).suffix in {*_CXX_SUFFIXES, ".c", ".cu"}]
+    return [name for name in inputs if Path(name).suffix in {*_CXX_SUFFIXES, ".c", ".cu", ".hip"}]
 
 
 def language_of(compiler: str, options: Sequence[Option]) -> str:

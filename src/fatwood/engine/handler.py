@@ -13,6 +13,7 @@ from fatwood.engine.calls import NotUnderstoodError, Result, format_depfile, val
 from fatwood.engine.costs import Costs
 from fatwood.engine.executor import OutOfMemoryError
 from fatwood.engine.job import EvictedError, Job, Shared, StepFailedError
+from fatwood.engine.linking import compiles_and_link, with_response_files
 from fatwood.engine.planning import plan_steps
 from fatwood.engine.prepare import Prepared
 from fatwood.engine.project import Observations, Project
@@ -39,6 +40,8 @@ class Handler:
 
     async def deliver(self, prepared: Prepared) -> Result:
         """Do what the compiler would have done."""
+        if parted := compiles_and_link(prepared):
+            return await self._deliver_in_parts(*parted)
         self.seen.calls += 1
         if any("=native" in word for word in prepared.call.arguments):  # It means this CPU.
             self.seen.all_inputs_known = False
@@ -57,6 +60,9 @@ class Handler:
 
     async def prefetch(self, prepared: Prepared) -> None:
         """Fill the cache. What goes wrong is left for the real call to find."""
+        if parted := compiles_and_link(prepared):
+            await asyncio.gather(*map(self.prefetch, parted[0]))
+            return
         job = self._job(prepared)
         try:
             await self._compile(job, prepared, fetch=False)
@@ -67,6 +73,9 @@ class Handler:
 
     async def foresee(self, prepared: Prepared) -> None:
         """Only enter the call's steps in the journal."""
+        if parted := compiles_and_link(prepared):
+            await asyncio.gather(*map(self.foresee, [*parted[0], parted[1]]))
+            return
         job = self._job(prepared)
         try:
             steps = await plan_steps(prepared, job.scratch, self.shared.tools)
@@ -80,11 +89,24 @@ class Handler:
         scratch = self.shared.scratch / secrets.token_hex(8)
         return Job(self.shared, self.costs, prepared, name, scratch)
 
+    async def _deliver_in_parts(self, compiles: Sequence[Prepared], link: Prepared) -> Result:
+        try:
+            results = [*await asyncio.gather(*map(self.deliver, compiles))]
+            if not any(result.status for result in results):
+                results.append(await self.deliver(link))
+        finally:
+            for part in compiles:
+                (part.call.cwd / part.output).unlink(missing_ok=True)
+        status = next((result.status for result in results if result.status), 0)
+        return Result(status, "".join(result.output for result in results))
+
     async def _deliver(self, job: Job, prepared: Prepared) -> Result:
         call = prepared.call
         if not gcc.sources_of(prepared.options):
             self._watch_libraries(prepared)
-            return await job.run_uncached(Step(Tool.LINK, (call.compiler, *call.arguments)))
+            words = call.arguments  # nvcc has option files of another kind.
+            words = words if call.is_nvcc else with_response_files(words, job.scratch)
+            return await job.run_uncached(Step(Tool.LINK, (call.compiler, *words)))
         try:
             await self._compile(job, prepared, fetch=True)
         except NotUnderstoodError as reason:
@@ -117,7 +139,8 @@ class Handler:
 
     async def _shortcuts(self, prepared: Prepared, steps: Sequence[Step]) -> Shortcuts:
         call, exact = prepared.call, self.project.exact
-        is_cxx = call.is_nvcc or gcc.language_of(call.compiler, prepared.options) == "c++"
+        has_device = call.is_nvcc or any(step.tool == Tool.DEVICE for step in steps)
+        is_cxx = has_device or gcc.language_of(call.compiler, prepared.options) == "c++"
         trims = is_cxx and not exact and all(gcc.may_trim(step.argv) for step in steps)
         # The thread count is written into a cubin, and a reproducible build must not depend on it.
         assembling = [step for step in steps if step.tool == Tool.PTXAS]
@@ -125,7 +148,7 @@ class Handler:
         for step in assembling[:1]:
             ptxas = shutil.which(step.argv[0], path=step.env.get("PATH")) or step.argv[0]
             spreads = spreads and await self.shared.tools.has_option(ptxas, "--split-compile")
-        return Shortcuts(trims, trims and call.is_nvcc, spreads)
+        return Shortcuts(trims, trims and has_device, spreads)
 
     def _note_inputs(self, job: Job, prepared: Prepared) -> None:
         notes = job.notes[Tool.PREPROCESS]
@@ -157,9 +180,10 @@ async def _run_through(
     for reads_cache in (True, False):
         job.restart(_expected(steps), shortcuts, reads_cache=reads_cache)
         try:
-            if steps[-1].tool == Tool.AS_WRITTEN:
-                await job.run(steps[:1])
-                job.plan(chosen := steps[1:2] if job.trimmed else steps[2:])
+            if any(step.is_as_written for step in steps):
+                await job.run(first := [step for step in steps if step.tool == Tool.PREPROCESS])
+                way = _expected(steps) if job.trimmed else _as_written(steps)
+                job.plan(chosen := [step for step in way if step not in first])
                 await job.run(chosen)
             else:
                 await job.run(steps)
@@ -171,7 +195,11 @@ async def _run_through(
 
 
 def _expected(steps: Sequence[Step]) -> Sequence[Step]:
-    return steps[:-1] if steps[-1].tool == Tool.AS_WRITTEN else steps
+    return [step for step in steps if not step.is_as_written]
+
+
+def _as_written(steps: Sequence[Step]) -> Sequence[Step]:
+    return [step for step in steps if step.tool not in (Tool.HOST, Tool.DEVICE)]
 
 
 def _install(made: Path, output: Path) -> None:

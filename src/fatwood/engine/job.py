@@ -18,7 +18,7 @@ from fatwood.engine.journal import Journal, StepRecord
 from fatwood.engine.prepare import Prepared
 from fatwood.engine.scheduler import Ticket
 from fatwood.engine.shortcuts import EXACT, Shortcuts
-from fatwood.engine.steps import OBJECT, Step, Tool
+from fatwood.engine.steps import Step, Tool
 from fatwood.engine.store import Entry, Store, describe, digest_of
 from fatwood.engine.tools import Tools, forced_includes
 from fatwood.engine.tuning import can_spread, threads_for, tuned, uses_globals
@@ -26,6 +26,7 @@ from fatwood.engine.witness import Witness
 
 # Cheap steps go first if they find errors early, show how big a file is, or end a call.
 HEAD_START_SECONDS = {Tool.PREPROCESS: 1e5, Tool.CUDAFE: 2e5, Tool.FATBINARY: 3e5, Tool.LINK: 3e5}
+HEAD_START_SECONDS[Tool.EMBED] = 3e5
 _CLOCK_SLACK_NS = 20_000_000  # File times come from a coarser clock than ours.
 
 
@@ -77,6 +78,7 @@ class Job:
         self.notes: dict[Tool, list[Note]] = {}
         self._records: dict[Step, StepRecord] = {}
         self._entries: dict[str, Entry] = {}  # by the name of each file
+        self._notes_of: dict[str, Note] = {}  # likewise
         self._on_disk: set[str] = set()
         self._shortcuts, self._reads_cache = EXACT, False
 
@@ -87,7 +89,8 @@ class Job:
     @property
     def output(self) -> str:
         """The warnings. A compile as written repeats those of its preprocessing."""
-        tools = [Tool.AS_WRITTEN] if Tool.AS_WRITTEN in self.notes else self.notes
+        repeated = Tool.PREPROCESS if Tool.AS_WRITTEN in self.notes else None
+        tools = [tool for tool in self.notes if tool != repeated]
         return "".join(dict.fromkeys(note.output for tool in tools for note in self.notes[tool]))
 
     def plan(self, steps: Sequence[Step]) -> None:
@@ -143,8 +146,8 @@ class Job:
 
     async def _obtain(self, step: Step) -> None:
         files = {name: self._entries[name].files[name][1] for name in step.inputs}
-        if step.tool == Tool.AS_WRITTEN:  # Comments and spacing reach warnings and debug columns.
-            (note,) = self.notes[Tool.PREPROCESS]
+        if step.is_as_written:  # Comments and spacing reach warnings and debug columns.
+            note = self._notes_of[step.inputs[0]]
             found = note.witness.found if note.witness else {}
             files["source files"] = digest_of([found.get(path) for path in note.included])
         identity = await self.shared.tools.identity(step, self._env(step), self.prepared.paths)
@@ -175,9 +178,9 @@ class Job:
 
     def _key_is_complete(self, step: Step) -> bool:
         """A compile of the project's own files must see them as its preprocessing did."""
-        if step.tool != Tool.AS_WRITTEN:
+        if not step.is_as_written:
             return True
-        witness = self.notes[Tool.PREPROCESS][0].witness
+        witness = self._notes_of[step.inputs[0]].witness
         return witness is not None and not self._changed(witness)
 
     def _changed(self, witness: Witness) -> str | None:
@@ -208,10 +211,10 @@ class Job:
 
     def _argv(self, step: Step) -> tuple[str, ...]:
         compiler, *arguments = step.argv
-        if step.tool == Tool.HOST:
+        if step.tool in (Tool.HOST, Tool.DEVICE):
             return (*step.argv, f"-fdebug-prefix-map={self.scratch}=.")
-        if step.tool == Tool.AS_WRITTEN:
-            arguments += ["-o", str(self.scratch / OBJECT)]
+        if step.is_as_written:
+            arguments += ["-o", str(self.scratch / step.outputs[0])]
         maps = self.prepared.paths.prefix_maps() if step.reads_project else ()
         return (compiler, *maps, *arguments)
 
@@ -303,6 +306,7 @@ class Job:
 
     def _keep(self, step: Step, entry: Entry, note: Note) -> None:
         self._entries.update(dict.fromkeys(step.outputs, entry))
+        self._notes_of.update(dict.fromkeys(step.outputs, note))
         self.notes.setdefault(step.tool, []).append(note)
 
     def _env(self, step: Step) -> dict[str, str]:

@@ -25,7 +25,7 @@ def key_inputs(
     """The headers that a preprocessing step reads are not in its key, but in its witness."""
     call, paths = prepared.call, prepared.paths
     words = step.argv[1:]
-    if step.tool == Tool.AS_WRITTEN:  # The preprocessed text stands for the other options.
+    if step.is_as_written:  # The preprocessed text stands for the other options.
         options = gcc.parse_gcc(words, call.cwd)
         words = (gcc.language_of(call.compiler, options), *gcc.code_flags(options, keep_maps=True))
     # A path in a macro reaches the output as it is.

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from fatwood.engine import gcc, nvcc
+from fatwood.engine import gcc, hip, nvcc
 from fatwood.engine.calls import Call, Option, values_of, words_of
 from fatwood.engine.paths import CUDA, PYTHON, SOURCE, TOOLCHAIN, TORCH, PathMap
 from fatwood.engine.project import Project
-from fatwood.engine.repairs import Report, raise_standard, retarget
+from fatwood.engine.repairs import Report, for_rocm, raise_standard, retarget
 from fatwood.errors import InputError
 from fatwood.machine.target import Torch, probe_torch
 
@@ -47,19 +47,27 @@ def prepare(call: Call, project: Project, report: Report) -> Prepared | None:
     if call.is_nvcc:
         options = nvcc.parse_nvcc(nvcc.with_flag_variables(call.arguments, call.env), call.cwd)
     else:
-        options = gcc.parse_gcc(call.arguments, call.cwd)
+        options = hip.with_flag_variable(call, gcc.parse_gcc(call.arguments, call.cwd))
     if gcc.is_probe(options) or values_of(options, "-dryrun"):
         return None
     folders = [call.cwd / folder for folder in values_of(options, "-I", "-isystem")]
     torch = next(filter(None, map(_torch_of, folders)), None)
+    is_hip = hip.is_hip(call, options)
     if gcc.sources_of(options):
         options += [Option("-D", text, (f"-D{text}",)) for text in project.repairs.defines]
         if call.is_nvcc:
             options += nvcc.parse_nvcc(project.repairs.nvcc_flags, call.cwd)
-        elif gcc.language_of(call.compiler, options) == "c++":
+        elif gcc.language_of(call.compiler, options) == "c++" or (is_hip and _lacks_c(options)):
             options += gcc.parse_gcc(project.repairs.cxx_flags, call.cwd)
         options = raise_standard(options, torch[1].cxx_standard, report) if torch else options
-    if call.is_nvcc:
+    if is_hip or project.compilers.hip:
+        options = for_rocm(options, project.repairs.archs, report, is_hip=is_hip)
+    if is_hip:
+        links = () if values_of(options, "-c") else project.repairs.link_flags
+        options += gcc.parse_gcc(links, call.cwd)
+        env = {name: text for name, text in call.env.items() if name != hip.COMPILE_VARIABLE}
+        call = replace(call, arguments=words_of(options), env=env)
+    elif call.is_nvcc:
         options = _for_nvcc(retarget(options, project.repairs.archs, report), project)
         env = {name: text for name, text in call.env.items() if name not in nvcc.FLAG_VARIABLES}
         call = replace(call, arguments=words_of(options), env=env)
@@ -70,6 +78,10 @@ def prepare(call: Call, project: Project, report: Report) -> Prepared | None:
         call = replace(call, arguments=(*own, *project.repairs.link_flags))
     roots = _roots(call, project, folders) | ({str(torch[0]): TORCH} if torch else {})
     return Prepared(call, tuple(options), PathMap(roots))
+
+
+def _lacks_c(options: Sequence[Option]) -> bool:
+    return not any(name.endswith(".c") for name in gcc.sources_of(options))
 
 
 def _for_nvcc(options: Sequence[Option], project: Project) -> list[Option]:

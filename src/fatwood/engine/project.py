@@ -8,6 +8,7 @@ from fatwood.engine.paths import PathMap
 from fatwood.engine.repairs import Repairs
 from fatwood.engine.witness import Witness
 from fatwood.findings import Finding
+from fatwood.toolchain.model import Hip
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Compilers:
     cuda_home: Path | None
     folders: tuple[Path, ...]  # other places that their headers come from
     search_path: str  # where a build finds the compilers that it calls by name
+    hip: Hip | None = None
 
 
 @dataclass(frozen=True)

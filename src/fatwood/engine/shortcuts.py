@@ -17,7 +17,8 @@ class Shortcuts(NamedTuple):
         """None if trimming cannot be to blame. Device code, the costly part, is redone last."""
         if step.tool in (Tool.CUDAFE, Tool.HOST) and self.trims_host:
             return self._replace(trims_host=False)
-        parses = step.tool in (Tool.CUDAFE, Tool.CICC, Tool.HOST) or "Unresolved extern" in output
+        parsers = (Tool.CUDAFE, Tool.CICC, Tool.DEVICE, Tool.HOST)
+        parses = step.tool in parsers or "Unresolved extern" in output
         return (
             self._replace(trims_host=False, trims_device=False)
             if parses and self.trims_device

@@ -15,6 +15,9 @@ class Tool(StrEnum):
     FATBINARY = "fatbinary"
     HOST = "host"  # compiles preprocessed text
     AS_WRITTEN = "as-written"  # the host compiler on the project's own files
+    DEVICE = "device"  # clang for one AMD target, on preprocessed text
+    DEVICE_AS_WRITTEN = "device-as-written"
+    EMBED = "embed"  # puts AMD code into the host object
     WHOLE = "whole"  # a compile that was not understood
     LINK = "link"
 
@@ -32,10 +35,15 @@ class Step:
     inputs: tuple[str, ...] = ()
     outputs: tuple[str, ...] = ()
     env: Mapping[str, str] = field(default_factory=dict)
+    loads: tuple[str, ...] = ()  # further programs and libraries that decide its result
+
+    @property
+    def is_as_written(self) -> bool:
+        return self.tool in (Tool.AS_WRITTEN, Tool.DEVICE_AS_WRITTEN)
 
     @property
     def reads_project(self) -> bool:
-        return self.tool in (Tool.PREPROCESS, Tool.AS_WRITTEN, Tool.WHOLE, Tool.LINK)
+        return self.is_as_written or self.tool in (Tool.PREPROCESS, Tool.WHOLE, Tool.LINK)
 
     def follows(self, earlier: "Step") -> bool:
         return not set(self.inputs).isdisjoint(earlier.outputs)

@@ -23,9 +23,10 @@ T = TypeVar("T")
 # The variables through which a compiler's output can change although its options do not.
 COMPILER_VARIABLES = (
     *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX"),
-    *("CCC_OVERRIDE_OPTIONS", "SOURCE_DATE_EPOCH"),
+    *("CCC_OVERRIDE_OPTIONS", "SOURCE_DATE_EPOCH", "ROCM_PATH", "HIP_PATH"),
 )
-_HOST_TOOLS = (Tool.PREPROCESS, Tool.HOST, Tool.AS_WRITTEN)
+_HOST_TOOLS = (Tool.PREPROCESS, Tool.HOST, Tool.AS_WRITTEN, Tool.DEVICE, Tool.DEVICE_AS_WRITTEN)
+_OF_ONE_FILE = ("-frandom-seed", "-cuid")  # They differ for each file, and change no answer.
 
 
 class Tools:
@@ -39,21 +40,23 @@ class Tools:
         program = shutil.which(step.argv[0], path=env.get("PATH"))
         if not program:
             raise NotUnderstoodError(f"a program that is missing: {step.argv[0]}")
+        loads = await self._once(step.loads, lambda: self._digest(step.loads))
         if step.tool not in _HOST_TOOLS:
             loaded = [*Path(env.get("NVVMIR_LIBRARY_DIR", "/nonexistent")).glob("*.bc")]
-            return await self._once(program, lambda: self._digest([program, *sorted(loaded)]))
+            own = await self._once(program, lambda: self._digest([program, *sorted(loaded)]))
+            return digest_of(own, loads)
         flags = gcc.code_flags(gcc.parse_gcc(step.argv[1:], Path("/")))
-        flags = tuple(flag for flag in flags if not flag.startswith("-frandom-seed"))
+        flags = tuple(flag for flag in flags if not flag.startswith(_OF_ONE_FILE))
         asked = (program, flags, *map(env.get, (*COMPILER_VARIABLES, "PATH", "TOP")))
         digest, commands = await self._once(asked, lambda: self._ask_driver(program, flags, env))
-        return digest_of(digest, paths.fixed(commands))
+        return digest_of(digest, loads, paths.fixed(commands))
 
     async def search_folders(
         self, argv: Sequence[str], cwd: Path, env: Mapping[str, str]
     ) -> list[str]:
         """Where this preprocessor run looks for headers, in folders that do not exist yet too."""
         options = gcc.parse_gcc(argv[1:], cwd)
-        flags = tuple(f for f in gcc.search_flags(options) if not f.startswith("-frandom-seed"))
+        flags = tuple(f for f in gcc.search_flags(options) if not f.startswith(_OF_ONE_FILE))
         command = (argv[0], *flags, "-x", gcc.language_of(argv[0], options), "-E", "-v", os.devnull)
         asked = (command, cwd, *(env.get(name) for name in COMPILER_VARIABLES))
         answer = await self._once(asked, lambda: _ask(command, cwd, env))

@@ -99,8 +99,9 @@ def _check_torch(recipe: Recipe, torch: Version | None) -> Iterator[Finding]:
 
 
 def _check_archs(recipe: Recipe, archs: Sequence[Arch]) -> Iterator[Finding]:
-    limit = recipe.archs
-    if limit and (refused := [arch for arch in archs if not limit.allows(arch)]):
+    for limit in recipe.arch_limits:
+        if not (refused := [arch for arch in archs if not limit.allows(arch)]):
+            continue
         too_old = any(map(limit.is_too_old, refused))
         yield Finding(
             "gpu-arch-too-old-for-kernels" if too_old else "gpu-arch-unsupported",

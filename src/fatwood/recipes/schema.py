@@ -111,20 +111,25 @@ class TorchLimit(Record, frozen=True, kw_only=True):
 
 
 class ArchLimit(Record, frozen=True, kw_only=True):
+    """An entry speaks only for the GPUs of its own vendor."""
+
     min: str = ""
+    only: tuple[str, ...] = ()
     excluded: tuple[str, ...] = ()
     reason: Text
     source: str = ""
 
     def __post_init__(self) -> None:
-        _validate(parse_arch_list, *filter(None, [self.min]), *self.excluded)
+        _validate(parse_arch_list, *filter(None, [self.min]), *self.only, *self.excluded)
 
     def is_too_old(self, arch: Arch) -> bool:
-        return bool(self.min) and arch.capability < parse_arch_list(self.min)[0].capability
+        return arch.chip < min(_chips([self.min], arch), default=arch.chip)
 
     def allows(self, arch: Arch) -> bool:
-        excluded = {one.capability for text in self.excluded for one in parse_arch_list(text)}
-        return not self.is_too_old(arch) and arch.capability not in excluded
+        is_listed = arch.chip in (_chips(self.only, arch) or {arch.chip})
+        return (
+            is_listed and not self.is_too_old(arch) and arch.chip not in _chips(self.excluded, arch)
+        )
 
 
 class Library(Record, frozen=True, kw_only=True):
@@ -212,7 +217,7 @@ class Recipe(Record, frozen=True, kw_only=True):
     env: Variables = field(default_factory=dict)
     build_requires: tuple[str, ...] = ()
     torch: TorchLimit | None = None
-    archs: ArchLimit | None = None
+    archs: ArchLimit | tuple[ArchLimit, ...] = ()
     libraries: tuple[Library, ...] = ()
     patches: tuple[Text, ...] = ()
     edits: tuple[Edit, ...] = ()
@@ -242,6 +247,10 @@ class Recipe(Record, frozen=True, kw_only=True):
                 raise ValueError(f"A rule names `{name}`, which is no feature. {hint}".strip())
         for text, _ in self.broken_rules(self.default_features):
             raise ValueError(f"The default features break a rule: {text}")
+
+    @property
+    def arch_limits(self) -> tuple[ArchLimit, ...]:
+        return self.archs if isinstance(self.archs, tuple) else (self.archs,)
 
     @property
     def conditions(self) -> list[When]:
@@ -289,6 +298,11 @@ class Recipe(Record, frozen=True, kw_only=True):
         for group in self.at_least_one_of:
             if not any(name in on for name in group):
                 yield f"at least one of {', '.join(f'`{n}`' for n in group)} is needed", group
+
+
+def _chips(texts: Collection[str], like: Arch) -> set[Arch]:
+    named = (arch for text in texts if text for arch in parse_arch_list(text))
+    return {arch.chip for arch in named if arch.vendor == like.vendor}
 
 
 def _validate(parse: Callable[[str], object], *texts: str) -> None:
