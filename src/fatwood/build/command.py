@@ -58,12 +58,12 @@ def run_command(
     )
     shims = plain_folder(home_folder() / "shims")
     with (
-        running_engine(settings, Path(program).name) as engine,
+        running_engine(settings, Path(program).name, say) as engine,
         engine.session(project, lasting_shims=shims) as session,
     ):
         env = with_shims(env, session.shims, engine.open_calls)
         # A build folder from before may name compilers that are not ours, so no flood of jobs.
-        env["CMAKE_BUILD_PARALLEL_LEVEL"] = str(engine.cores + 2)
+        env["CMAKE_BUILD_PARALLEL_LEVEL"] = str(engine.all_cores + 2)
         findings += _adopt_cmake_folder(command, env)
         with started(
             command, env=env, stdin=None, stdout=None if keep_stdout else sys.stderr
@@ -71,7 +71,7 @@ def run_command(
             status = process.wait()
     return CommandResult(
         status if status >= 0 else 128 - status,
-        worst_first([*session.seen.findings, *findings]),
+        worst_first([*session.seen.findings, *engine.findings, *findings]),
         engine.shared.journal.steps(),
         engine.shared.executor.peak_bytes,
     )

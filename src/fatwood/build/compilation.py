@@ -156,7 +156,7 @@ class Compilation:
 
     def _on_engine(self, session: Session) -> dict[str, str]:
         is_open_ended = not self.plan.cmake and drives_own_jobs(self.plan.source.project)
-        jobs = self.engine.cores + 2 if is_open_ended else self.engine.open_calls
+        jobs = self.engine.all_cores + 2 if is_open_ended else self.engine.open_calls
         return with_shims(self.env, session.shims, jobs)
 
     def _with(self, env: Mapping[str, str], overlay: Path) -> dict[str, str]:

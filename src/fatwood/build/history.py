@@ -6,6 +6,7 @@ import msgspec
 
 from fatwood.build.workspace import logs_folder
 from fatwood.engine.engine import Engine
+from fatwood.engine.executor import Attempt
 from fatwood.engine.paths import SOURCE
 from fatwood.errors import InputError
 from fatwood.folders import appearing
@@ -18,6 +19,9 @@ class Run(msgspec.Struct, frozen=True):
     end: float
     cpu_seconds: float
     peak_bytes: int
+    worker: str = ""  # of the cluster
+    sent_bytes: int = 0
+    received_bytes: int = 0
 
 
 class StepHistory(msgspec.Struct, frozen=True):
@@ -51,10 +55,7 @@ def save_history(engine: Engine, title: str) -> None:
             record.variant,
             record.state,
             record.miss.replace(f"{SOURCE}/", ""),
-            [
-                Run(a.started - began, a.ended - began, a.cpu_seconds, a.peak_bytes)
-                for a in record.attempts
-            ],
+            [_run(attempt, began) for attempt in record.attempts],
         )
         for record in records
     ]
@@ -63,6 +64,12 @@ def save_history(engine: Engine, title: str) -> None:
     history = History(title, time.time(), seconds, engine.cores, limit_bytes, curve, steps)
     with appearing(logs_folder() / "last-build.json") as partial:
         partial.write_bytes(msgspec.json.encode(history))
+
+
+def _run(attempt: Attempt, began: float) -> Run:
+    times = attempt.started - began, attempt.ended - began, attempt.cpu_seconds
+    moved = attempt.sent_bytes, attempt.received_bytes
+    return Run(*times, attempt.peak_bytes, attempt.worker, *moved)
 
 
 def load_history() -> History:

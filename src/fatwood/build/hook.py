@@ -167,6 +167,7 @@ def is_skipped(path: str) -> bool:
 def watch_inputs() -> None:
     """Note the variables and files that the build reads, and the programs that it starts."""
     variables: set[str] = set()
+    own_variables: set[str] = set()  # those that the project reads itself
     files: set[str] = set()
     programs: set[str] = set()
     environ: Any = type(os.environ)
@@ -178,6 +179,8 @@ def watch_inputs() -> None:
     def noting_get(self: object, name: str) -> object:
         if not isinstance(name, Listed):
             variables.add(os.fsdecode(name))
+            if is_called_by_project():
+                own_variables.add(os.fsdecode(name))
         return get(self, name)
 
     def noting_names(self: object) -> Iterator[str]:
@@ -210,6 +213,7 @@ def watch_inputs() -> None:
         modules = (getattr(module, "__dict__", {}) for module in [*sys.modules.values()])
         sources = [one["__file__"] for one in modules if isinstance(one.get("__file__"), str)]
         tell(variables=[*variables], files=[*files, *sources], programs=[*programs])
+        tell(own_variables=[*own_variables])
 
     # Before Python 3.11, pathlib would bind a plain function as a method.
     stat, os.stat = os.stat, functools.partial(noting_stat)

@@ -54,7 +54,7 @@ def run_build(specs: Sequence[str], settings: Settings, watcher: Watcher) -> Bui
     checked = checked_findings(plans)
     settings.out.mkdir(parents=True, exist_ok=True)
     title = ", ".join(dict.fromkeys(plan.source.library or plan.source.name for plan in plans))
-    with running_engine(settings, title) as engine:
+    with running_engine(settings, title, watcher.say) as engine:
         outcomes = for_each_plan(plans, engine, watcher, _build)
         if settings.split_arch:
             outcomes = join_outcomes(plans, outcomes, engine.shared.scratch, watcher.say)
@@ -62,12 +62,9 @@ def run_build(specs: Sequence[str], settings: Settings, watcher: Watcher) -> Bui
     errors = [one for one in outcomes if isinstance(one, FatwoodError)]
     steps, reused = engine.shared.journal.steps(), sum(one.reused_steps for one in built)
     findings = [finding for one in outcomes for finding in one.findings]
-    if error := engine.shared.store.write_error:
-        summary = f"The cache could not be written, so the next build starts over: {error}"
-        findings.append(Finding("cache-unwritable", "warning", summary))
     return BuildResult(
         artifacts=tuple(wheel for one in built for wheel in one.wheels),
-        findings=worst_first([*findings, *checked]),
+        findings=worst_first([*findings, *engine.findings, *checked]),
         steps=replace(steps, total=steps.total + reused, cached=steps.cached + reused),
         seconds=round(time.monotonic() - began, 2),
         peak_memory_bytes=engine.shared.executor.peak_bytes,

@@ -25,10 +25,11 @@ def format_duration(seconds: float) -> str:
 
 
 def summary_line(steps: Steps, seconds: float, peak_memory_bytes: int) -> str:
+    remote = f", {steps.remote} on the cluster" if steps.remote else ""
     retried = f", {steps.retried} retried" if steps.retried else ""
     return (
         f"Done in {format_duration(seconds)}: {steps.total} steps, {steps.cached} from the cache"
-        f"{retried}; at most {format_size(peak_memory_bytes)} of memory"
+        f"{remote}{retried}; at most {format_size(peak_memory_bytes)} of memory"
     )
 
 

@@ -24,6 +24,9 @@ def run(
     jobs: options.Jobs = None,
     memory: options.Memory = None,
     exact: options.Exact = False,
+    cluster: options.Cluster = None,
+    shared_cache: options.SharedCache = None,
+    shared_cache_write: options.SharedCacheWrite = False,
     as_json: JsonFlag = False,
 ) -> None:
     """Run any build (pip, uv, cmake, make) on fatwood's engine."""

@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from fatwood.engine.calls import Call, Result
 from fatwood.engine.costs import Costs
@@ -26,21 +26,36 @@ from fatwood.engine.shims import write_shims
 from fatwood.engine.store import Store
 from fatwood.engine.tools import Tools
 from fatwood.engine.witness import Files
+from fatwood.findings import Finding
+
+if TYPE_CHECKING:
+    from fatwood.engine.cluster.cluster import Cluster
 
 T = TypeVar("T")
+
+_MOST_REMOTE_CALLS = 600  # Each holds a socket, and a process may usually have 1,024 files.
 
 
 class Engine:
     """Its state belongs to one event loop, in a thread of its own. Start it with `running`."""
 
-    def __init__(self, store: Store, scratch: Path, cores: int, memory_bytes: int | None) -> None:
-        self.cores = cores
+    def __init__(
+        self,
+        store: Store,
+        scratch: Path,
+        cores: int,
+        memory_bytes: int | None,
+        cluster: "Cluster | None" = None,
+    ) -> None:
+        self.cores = self.all_cores = cores  # `all_cores` counts the cluster's too
+        self.findings: tuple[Finding, ...] = ()
         # Enough calls at a time to choose among; few enough that their files and shims stay small.
         self.open_calls = max(min(96, (memory_bytes or 2**40) // 2**27), 2 * cores)
-        executor = Executor(cores, memory_bytes, scratch)
+        executor = Executor(cores, memory_bytes, scratch, cluster)
         self.shared = Shared(
             store, executor, Tools(Files()), scratch, asyncio.Semaphore(self.open_calls)
         )
+        self._cluster, self._joined = cluster, contextlib.AsyncExitStack()
         self._address = f"fatwood-{secrets.token_hex(16)}"
         self._sessions: dict[str, Session] = {}
         self._costs: dict[str, Costs] = {}
@@ -57,6 +72,8 @@ class Engine:
         )
         watching = asyncio.run_coroutine_threadsafe(self.shared.executor.watch(), self._loop)
         try:
+            if self._cluster:
+                self._call(self._join(self._cluster))
             yield
         finally:
             watching.cancel()
@@ -90,15 +107,24 @@ class Engine:
 
     def progress(self) -> Progress:
         async def read() -> Progress:
-            return self.shared.journal.progress(self.cores, self.shared.executor.used_bytes)
+            executor = self.shared.executor
+            return self.shared.journal.progress(executor.placement.cores, executor.used_bytes)
 
         return self._call(read())
 
     def _call(self, coroutine: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
+    async def _join(self, cluster: "Cluster") -> None:
+        placement = self.shared.executor.placement
+        await self._joined.enter_async_context(cluster.joined(placement))
+        self.all_cores = max(self.cores, min(placement.cores, _MOST_REMOTE_CALLS))
+        self.open_calls = max(self.open_calls, min(2 * self.all_cores, _MOST_REMOTE_CALLS))
+        self.shared.open_calls = asyncio.Semaphore(self.open_calls)
+
     async def _shut_down(self, server: asyncio.AbstractServer) -> None:
         server.close()
+        await self._joined.aclose()
         tasks = asyncio.all_tasks() - {asyncio.current_task()}
         for task in tasks:
             task.cancel()

@@ -1,21 +1,31 @@
-"""Runs steps on this machine as the scheduler admits them, and again when memory stops them."""
+"""Runs steps as they are admitted, and again when memory stops them.
+
+It runs those for this machine itself, and hands the others to the cluster.
+"""
 
 import asyncio
+import contextlib
 import os
 import re
 import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from fatwood.engine.calls import Result
+from fatwood.engine.placement import Placement, Places
 from fatwood.engine.scheduler import Scheduler, Ticket
+from fatwood.engine.steps import Step
 from fatwood.engine.usage import UsageProbe
 from fatwood.machine.resources import probe_resources
 from fatwood.processes import guarded, kill_tree
+
+if TYPE_CHECKING:
+    from fatwood.engine.cluster.cluster import Cluster
 
 _LOOK_SECONDS = 0.2
 _TRIES_WHEN_KILLED = 3
@@ -34,6 +44,7 @@ class Command:
     argv: Sequence[str]
     cwd: Path
     env: Mapping[str, str]
+    threads: int = 1
 
 
 @dataclass
@@ -46,6 +57,9 @@ class Attempt:
     peak_bytes: int = 0
     result: Result = field(default_factory=lambda: Result(0))
     stopped: bool = False  # by us, to make room
+    worker: str = ""  # of the cluster, if it did not run here
+    sent_bytes: int = 0
+    received_bytes: int = 0
 
 
 @dataclass
@@ -56,40 +70,58 @@ class OutOfMemoryError(Exception):
 
 
 class Executor:
-    def __init__(self, cores: int, memory_limit_bytes: int | None, scratch: Path) -> None:
+    def __init__(
+        self,
+        cores: int,
+        memory_limit_bytes: int | None,
+        scratch: Path,
+        cluster: "Cluster | None" = None,
+    ) -> None:
         self.scheduler = Scheduler(cores, memory_limit_bytes or probe_resources().memory_bytes)
+        self.placement = Placement(self.scheduler)
         self.memory_curve: list[tuple[float, int]] = []
-        self._limit_bytes, self._scratch = memory_limit_bytes, scratch
+        self._limit_bytes, self._scratch, self._cluster = memory_limit_bytes, scratch, cluster
         self._usage = UsageProbe()
-        self._admitted: dict[Ticket, asyncio.Event] = {}
+        self._admitted: dict[Ticket, asyncio.Future[Scheduler]] = {}
         self._processes: dict[Ticket, tuple[int, Attempt]] = {}
 
     async def run(
-        self, ticket: Ticket, command: Callable[[], Command], attempts: list[Attempt]
+        self,
+        step: Step,
+        ticket: Ticket,
+        folder: Path,
+        command: Callable[[Scheduler], Command],
+        attempts: list[Attempt],
     ) -> Result:
-        """Each try is added to `attempts` as it starts. `command` is asked once admitted."""
+        """Each try is added to `attempts` as it starts. `command` is told where it will run.
+
+        `folder` holds the step's inputs, and gets its outputs.
+        """
+        trip = self._cluster.trip(step, ticket, folder, self.placement) if self._cluster else None
         kills = 0
         while True:
-            try:
-                await self._admission(ticket)
+            async with self._admission(ticket, trip.places if trip else None) as place:
                 attempts.append(attempt := Attempt(time.monotonic()))
+                if trip and place is not self.scheduler:
+                    if result := await trip.run(place, command(place), attempts):
+                        return result
+                    continue
                 was_alone = len(self.scheduler.running) == 1
-                await self._run_process(ticket, command(), attempt)
-            finally:
-                self._admitted.pop(ticket, None)
-                self.scheduler.release(ticket)
-                # Soon but not now: the steps that this one unblocks should compete for its core.
-                asyncio.get_running_loop().call_later(0.02, self._admit)
+                await self._run_process(ticket, command(place), attempt)
             ticket.peak_bytes = max(ticket.peak_bytes, attempt.peak_bytes)
-            if not attempt.stopped and not _was_killed(attempt.result):
+            if not attempt.stopped and not was_killed(attempt.result):
+                if trip and not attempt.result.status:
+                    trip.succeeded_here()
                 return attempt.result
             if ticket.alone or not attempt.stopped:
                 kills += 1
-                near_limit = attempt.peak_bytes > self.scheduler.memory_bytes * 0.8
-                if kills == _TRIES_WHEN_KILLED or attempt.stopped or (was_alone and near_limit):
-                    room = self.scheduler
-                    raise OutOfMemoryError(ticket.peak_bytes, room.memory_bytes, room.other_bytes)
                 ticket.alone = True
+                near_limit = attempt.peak_bytes > place.memory_bytes * 0.8
+                is_hopeless = attempt.stopped or (was_alone and near_limit)
+                if (kills >= _TRIES_WHEN_KILLED or is_hopeless) and not (
+                    trip and trip.outgrew(place)
+                ):
+                    raise OutOfMemoryError(ticket.peak_bytes, place.memory_bytes, place.other_bytes)
 
     async def watch(self) -> None:
         """Look at real use for as long as the engine runs, and stop steps that overflow."""
@@ -110,17 +142,16 @@ class Executor:
             await asyncio.sleep(_LOOK_SECONDS / 4 if is_tight else _LOOK_SECONDS)
 
     @property
+    def has_cluster(self) -> bool:
+        return self._cluster is not None
+
+    @property
     def used_bytes(self) -> int:
         return self.memory_curve[-1][1] if self.memory_curve else 0
 
     @property
     def peak_bytes(self) -> int:
         return max((size for _, size in self.memory_curve), default=0)
-
-    @property
-    def spare_bytes(self) -> int:
-        claimed = sum(ticket.claim_bytes for ticket in self.scheduler.running)
-        return self.scheduler.memory_bytes - self.scheduler.other_bytes - claimed
 
     def _look(self) -> None:
         usage = self._usage.probe({pid for pid, _ in self._processes.values()})
@@ -141,15 +172,26 @@ class Executor:
             attempt.stopped = True
             kill_tree(pid)
 
-    async def _admission(self, ticket: Ticket) -> None:
-        admitted = self._admitted[ticket] = asyncio.Event()
-        self.scheduler.submit(ticket)
-        asyncio.get_running_loop().call_later(0.005, self._admit)
-        await admitted.wait()
+    @contextlib.asynccontextmanager
+    async def _admission(self, ticket: Ticket, places: Places | None) -> AsyncIterator[Scheduler]:
+        """Wait for room, and hold it for the length of the block."""
+        admitted = self._admitted[ticket] = asyncio.get_running_loop().create_future()
+        self.placement.submit(ticket, places)
+        self._admit_in(0.005)
+        try:
+            yield await asyncio.shield(admitted)
+        finally:
+            del self._admitted[ticket]
+            self.placement.release(ticket)
+            # Soon but not now: the steps that this one unblocks should compete for its core.
+            self._admit_in(0.02)
+
+    def _admit_in(self, seconds: float) -> None:
+        asyncio.get_running_loop().call_later(seconds, self._admit)
 
     def _admit(self) -> None:
-        for ticket in self.scheduler.admit(time.monotonic()):
-            self._admitted[ticket].set()
+        for ticket, place in self.placement.admit(time.monotonic()):
+            self._admitted[ticket].set_result(place)
 
     async def _run_process(self, ticket: Ticket, command: Command, attempt: Attempt) -> None:
         with tempfile.TemporaryFile(dir=self._scratch) as output:
@@ -181,7 +223,7 @@ class Executor:
             attempt.result = Result(process.returncode, text)
 
 
-def _was_killed(result: Result) -> bool:
+def was_killed(result: Result) -> bool:
     if result.status in (-signal.SIGKILL, 128 + signal.SIGKILL):
         return True
     return result.status != 0 and bool(_KILLED.search(result.output))

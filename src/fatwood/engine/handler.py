@@ -177,7 +177,8 @@ class Handler:
 async def _run_through(
     job: Job, steps: Sequence[Step], shortcuts: Shortcuts, *, fetch: bool
 ) -> None:
-    for reads_cache in (True, False):
+    # A damaged entry is gone by the second round, which then redoes only its step.
+    for reads_cache in (True, True, False):
         job.restart(_expected(steps), shortcuts, reads_cache=reads_cache)
         try:
             if any(step.is_as_written for step in steps):

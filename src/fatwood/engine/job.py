@@ -16,7 +16,7 @@ from fatwood.engine.costs import Costs
 from fatwood.engine.executor import Command, Executor
 from fatwood.engine.journal import Journal, StepRecord
 from fatwood.engine.prepare import Prepared
-from fatwood.engine.scheduler import Ticket
+from fatwood.engine.scheduler import Scheduler, Ticket
 from fatwood.engine.shortcuts import EXACT, Shortcuts
 from fatwood.engine.steps import Step, Tool
 from fatwood.engine.store import Entry, Store, describe, digest_of
@@ -159,8 +159,10 @@ class Job:
         async with self.shared.lock(key):
             if key in self.shared.failures:
                 raise StepFailedError(step, self.shared.failures[key])
+            await self.shared.store.consult(key)
             if not self._take_from_cache(step, key, inputs):
                 await self._make(step, key, inputs)
+            self.shared.store.share(key)
 
     def _take_from_cache(self, step: Step, key: str, inputs: Mapping[str, str]) -> bool:
         record, entry = self._records[step], self.shared.store.find(key)
@@ -192,7 +194,7 @@ class Job:
             result, note = await self._preprocess(step, inputs)
             may_keep = note.witness is not None
         else:
-            if not step.reads_project:
+            if not step.reads_project or self.shared.executor.has_cluster:
                 await asyncio.gather(*map(self.fetch, step.inputs))
             result = await self._execute(step, self._argv(step), inputs)
             note = Note(self.prepared.paths.fixed(result.output))
@@ -262,32 +264,34 @@ class Job:
         cwd = self.prepared.call.cwd if step.reads_project else self.scratch
         command = Command(argv, cwd, self._env(step))
 
-        def tuned_command() -> Command:
-            record.threads = self._threads(step)
+        def tuned_command(place: Scheduler) -> Command:
+            record.threads = self._threads(step, place)
             return tuned(step, command, record.threads)
 
-        result = await self.shared.executor.run(ticket, tuned_command, record.attempts)
+        order = (step, ticket, self.scratch, tuned_command, record.attempts)
+        result = await self.shared.executor.run(*order)
         if (
             step.tool == Tool.CICC
             and record.threads > 1
             and not result.status
             and self._uses_globals(step)
         ):
-            result = await self.shared.executor.run(ticket, tuned_command, record.attempts)
+            result = await self.shared.executor.run(*order)
         self.shared.journal.finish(record, "failed" if result.status else "ran")
         if not result.status:
             seconds = record.attempts[-1].cpu_seconds
             self.costs.learn(self.source, step, seconds, ticket.peak_bytes, keys.brief(inputs))
         return result
 
-    def _threads(self, step: Step) -> int:
+    def _threads(self, step: Step, place: Scheduler) -> int:
         record, executor = self._records[step], self.shared.executor
         if not self._shortcuts.spreads or not can_spread(step) or len(record.attempts) > 1:
             return 1
         if step.tool == Tool.CICC and any(n.may_use_globals for n in self.notes[Tool.PREPROCESS]):
             return 1
         pending = self.shared.journal.pending()
-        return threads_for(record, pending, executor.scheduler.cores, executor.spare_bytes)
+        wanted = threads_for(record, pending, executor.placement.cores, place.spare_bytes)
+        return min(wanted, place.cores)
 
     def _uses_globals(self, step: Step) -> bool:
         """If so, a spread step is run again, and a second try has one thread."""

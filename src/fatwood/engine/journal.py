@@ -84,6 +84,7 @@ class Journal:
         return Steps(
             total=len(finished),
             cached=sum(record.state == "cached" for record in finished),
+            remote=sum(bool(one.attempts and one.attempts[-1].worker) for one in finished),
             retried=sum(len(record.attempts) > 1 for record in finished),
         )
 

@@ -1,5 +1,7 @@
 """What a step's result depends on, by name. One list gives the key, and explains a miss."""
 
+import functools
+import os
 from collections.abc import Mapping, Sequence
 
 from fatwood.engine import gcc
@@ -7,7 +9,7 @@ from fatwood.engine.prepare import Prepared
 from fatwood.engine.preprocess import program_digest
 from fatwood.engine.shortcuts import Shortcuts
 from fatwood.engine.steps import Step, Tool
-from fatwood.engine.store import digest_of
+from fatwood.engine.store import digest_file, digest_of
 from fatwood.engine.tools import COMPILER_VARIABLES
 from fatwood.engine.tuning import can_spread
 
@@ -41,8 +43,15 @@ def key_inputs(
         inputs["shortcuts"] = "spread"
     if step.tool == Tool.PREPROCESS:
         inputs["shortcuts"] = digest_of(shortcuts.trims(step), program_digest())
-        inputs["torch or Python"] = digest_of(paths.libraries)
+        inputs["torch or Python"] = _releases(*paths.libraries)
     return inputs
+
+
+@functools.cache
+def _releases(torch: str | None, python: str | None) -> str:
+    """It keeps their entries apart, and is the same for one release in another user's folder."""
+    files = (f"{torch}/version.py", f"{python}/patchlevel.h")
+    return digest_of([os.path.isfile(file) and digest_file(file) for file in files])
 
 
 def brief(inputs: Mapping[str, str]) -> dict[str, str]:

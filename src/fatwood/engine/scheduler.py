@@ -37,6 +37,10 @@ class Ticket:
     def claim_bytes(self) -> int:
         return max(self.predict_bytes(), self.least_bytes, self.used_bytes)
 
+    def give_room(self, used_bytes: int) -> None:
+        """It was stopped at that size."""
+        self.least_bytes = int(max(self.claim_bytes, used_bytes * _ROOM_AFTER_STOP))
+
     def forecast(self, now: float | None) -> Iterator[float]:
         """Its bytes at each of `_AHEAD_SECONDS` until it should end. No `now`: if started."""
         age, used = (0, 0) if now is None else (now - self.started_at, self.used_bytes)
@@ -64,6 +68,19 @@ class Scheduler:
         self._queues: defaultdict[Hashable, list[tuple[float, int, Ticket]]] = defaultdict(list)
         self._serial = itertools.count()
 
+    @property
+    def free_cores(self) -> int:
+        return self.cores - sum(ticket.cores for ticket in self.running)
+
+    @property
+    def spare_bytes(self) -> int:
+        claimed = sum(ticket.claim_bytes for ticket in self.running)
+        return self.memory_bytes - self.other_bytes - claimed
+
+    def could_hold(self, ticket: Ticket) -> bool:
+        """Whether the step should fit with nothing beside it."""
+        return ticket.claim_bytes <= self.memory_bytes - self.other_bytes
+
     def submit(self, ticket: Ticket) -> None:
         serial = self._waiting[ticket] = next(self._serial)
         size_class = int(ticket.claim_bytes**0.25) // 16
@@ -74,13 +91,13 @@ class Scheduler:
         self.running.pop(ticket, None)
         self._waiting.pop(ticket, None)
 
-    def admit(self, now: float) -> list[Ticket]:
+    def admit(self, now: float, most: int | None = None) -> list[Ticket]:
         """The steps to start now."""
         for each in self.running:
             if each.used_bytes > each.grown_to_bytes * 1.01:
                 each.grown_at, each.grown_to_bytes = now, each.used_bytes
-        started = []
-        while ticket := self._next(now):
+        started: list[Ticket] = []
+        while len(started) != most and (ticket := self._next(now)):
             del self._waiting[ticket]
             ticket.started_at = ticket.grown_at = now
             ticket.used_bytes = ticket.grown_to_bytes = 0
@@ -96,13 +113,12 @@ class Scheduler:
             if used <= self.memory_bytes * _STOP_SHARE:
                 break
             used -= ticket.used_bytes
-            ticket.least_bytes = int(max(ticket.claim_bytes, ticket.used_bytes * _ROOM_AFTER_STOP))
+            ticket.give_room(ticket.used_bytes)
             stopped.append(ticket)
         return stopped
 
     def _next(self, now: float) -> Ticket | None:
-        free_cores = self.cores - sum(ticket.cores for ticket in self.running)
-        if free_cores <= 0 or any(ticket.alone for ticket in self.running):
+        if self.free_cores <= 0 or any(ticket.alone for ticket in self.running):
             return None
         heads = self._heads()
         if not heads or not self.running:

@@ -1,6 +1,7 @@
 """The cache on disk: entries by key, written atomically, verified on reading, bounded in size.
 
 An entry is one zstd stream: the header's length and SHA-256, the header, then each file.
+One that came from a shared cache may end after its header.
 """
 
 import contextlib
@@ -8,7 +9,7 @@ import hashlib
 import os
 import shutil
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
@@ -40,24 +41,49 @@ def digest_file(path: Path | str) -> str:
 
 
 class Store:
+    """`opened`, `consult`, `bring` and `share` do something only in a `SharedStore`."""
+
     def __init__(self, cache: Path) -> None:
         self.cache = cache
         self.folder = cache / "fatwood-store-1"
         self.write_error: OSError | None = None
 
+    @property
+    def publishes(self) -> bool:
+        """Whether `share` writes to a shared cache."""
+        return False
+
+    def opened(self) -> contextlib.AbstractContextManager[None]:
+        return contextlib.nullcontext()
+
+    async def consult(self, key: str) -> None:
+        """If the entry is not here, `bring` it."""
+
+    def bring(self, key: str) -> bool:
+        """Let `find` give the shared cache's entry. False if that has none."""
+        return False
+
+    def share(self, key: str) -> None:
+        """Copy the entry to the shared cache, in the background."""
+
     def find(self, key: str) -> Entry | None:
         """An entry's header. Its files are verified when they are unpacked."""
-        with self._reading(key) as stream:
+        if entry := read_entry(self.path(key), key):
+            with contextlib.suppress(OSError):
+                os.utime(self.path(key))
+        return entry
+
+    def is_whole(self, key: str) -> bool:
+        """Whether more than the entry's header is here."""
+        with _reading(self.path(key)) as stream:
             if stream:
-                entry = _read_header(stream, key)
-                with contextlib.suppress(OSError):
-                    os.utime(self._path(key))
-                return entry
-        return None
+                sizes = [size for size, _ in _read_header(stream, key).files.values()]
+                return not any(sizes) or bool(stream.read(1))
+        return False
 
     def unpack(self, entry: Entry, folder: Path) -> bool:
         """False if the entry is damaged, gone or replaced; the files are then of no use."""
-        with self._reading(entry.key) as stream:
+        with _reading(self.path(entry.key)) as stream:
             if stream and _read_header(stream, entry.key).files == entry.files:
                 for name, (size, digest) in entry.files.items():
                     _copy_verified(stream, folder / Path(name).name, size, digest)
@@ -68,17 +94,11 @@ class Store:
         """A cache that cannot be written costs time, not the build: see `write_error`."""
         files = files or {}
         entry = describe(key, note, files)
-        header = msgspec.msgpack.encode(entry)
         with contextlib.ExitStack() as stack:
             sources = [stack.enter_context(path.open("rb")) for path in files.values()]
             try:
-                with (
-                    appearing(self._path(key)) as partial,
-                    zstandard.open(partial, "wb", zstandard.ZstdCompressor(level=1)) as stream,
-                ):
-                    stream.write(len(header).to_bytes(8) + hashlib.sha256(header).digest() + header)
-                    for source in sources:
-                        shutil.copyfileobj(source, stream, _BLOCK_BYTES)
+                with appearing(self.path(key)) as partial:
+                    write_entry(partial, entry, sources)
             except OSError as error:
                 self.write_error = error
         return entry
@@ -100,7 +120,7 @@ class Store:
                 freed += status.st_size
         return freed
 
-    def _path(self, key: str) -> Path:
+    def path(self, key: str) -> Path:
         return self.folder / key[:2] / key
 
     def _listing(self) -> Iterator[tuple[Path, os.stat_result]]:
@@ -108,28 +128,44 @@ class Store:
             with contextlib.suppress(FileNotFoundError):
                 yield path, path.stat()
 
-    @contextlib.contextmanager
-    def _reading(self, key: str) -> Iterator[BinaryIO | None]:
-        """Damage ends the block quietly, and removes the entry."""
-        try:
-            file = self._path(key).open("rb")
-        except OSError:
-            yield None
-            return
-        try:
-            with zstandard.ZstdDecompressor().stream_reader(file) as stream:
-                yield stream
-        except (_DamagedError, zstandard.ZstdError, msgspec.DecodeError):
-            with contextlib.suppress(OSError):
-                self._path(key).unlink()
-
 
 def describe(key: str, note: bytes, files: Mapping[str, Path]) -> Entry:
     return Entry(key, note, {n: (p.stat().st_size, digest_file(p)) for n, p in files.items()})
 
 
+def write_entry(path: Path, entry: Entry, sources: Iterable[BinaryIO]) -> None:
+    header = msgspec.msgpack.encode(entry)
+    with zstandard.open(path, "wb", zstandard.ZstdCompressor(level=1)) as stream:
+        stream.write(len(header).to_bytes(8) + hashlib.sha256(header).digest() + header)
+        for source in sources:
+            shutil.copyfileobj(source, stream, _BLOCK_BYTES)
+
+
+def read_entry(path: Path, key: str) -> Entry | None:
+    with _reading(path) as stream:
+        if stream:
+            return _read_header(stream, key)
+    return None
+
+
 class _DamagedError(Exception):
     pass
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[BinaryIO | None]:
+    """Damage ends the block quietly, and removes the entry."""
+    try:
+        file = path.open("rb")
+    except OSError:
+        yield None
+        return
+    try:
+        with zstandard.ZstdDecompressor().stream_reader(file) as stream:
+            yield stream
+    except (_DamagedError, zstandard.ZstdError, msgspec.DecodeError):
+        with contextlib.suppress(OSError):
+            path.unlink()
 
 
 def _read_header(stream: BinaryIO, key: str) -> Entry:

@@ -46,4 +46,4 @@ def tuned(step: Step, command: Command, threads: int) -> Command:
         arguments += words if step.tool == Tool.CICC else ["=".join(words)]
     # Huge pages spare most page faults. glibc before 2.35 ignores the setting.
     env = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1", **command.env}
-    return replace(command, argv=(program, *arguments), env=env)
+    return replace(command, argv=(program, *arguments), env=env, threads=threads)
