@@ -30,6 +30,7 @@ from fatwood.machine import arch as arch_module
 from fatwood.machine.arch import Arch, parse_arch, parse_arch_list
 from fatwood.tomlfile import read_table
 
+_PER_BUILD = ("archs", "toolchain", "environment")
 _NEWEST_MAJOR = 29  # The loader gets lists of GPUs, so that it need not know the rules.
 _INHERITED_FIELDS = re.compile(
     rb"(?i)(?:metadata-version|author|home-page|project-url|license|requires-python)[\w-]*:"
@@ -84,7 +85,7 @@ def split_wheels(
         if without_gpu and division.moved.isdisjoint(without_gpu.libraries):
             without_gpu = None  # The base has all of it already.
         family = _Family(_describe(builds, division), without_gpu, out, epoch)
-        base = _write_base(family, next(iter(builds.values())), division)
+        base = _write_base(family, builds, division)
         parts = map(_write_part, itertools.repeat(family), builds.values(), family.base.builds)
         return Split(base, tuple(parts), division.findings)
 
@@ -96,9 +97,7 @@ def _describe(builds: Mapping[tuple[Arch, ...], Unpacked], division: Division) -
     kept = [word for word in local.split(".") if word not in {arch.label for arch in archs}]
     name, version = canonicalize_name(project), f"{public}+{'.'.join(kept)}"
     # Builds of one source that were made on different days, or machines, still belong together.
-    manifest = {
-        key: value for key, value in _manifest(first).items() if key not in ("archs", "toolchain")
-    }
+    manifest = {key: value for key, value in _manifest(first).items() if key not in _PER_BUILD}
     stamp = hashlib.sha256(format_json([version, manifest, division.shared_libraries])).hexdigest()
     return Base(
         name=name,
@@ -138,8 +137,10 @@ def _gpu_names() -> Iterator[tuple[str, str]]:
     return ((name, str(parse_arch_list(number)[0])) for name, number in reversed(names))
 
 
-def _write_base(family: _Family, first: Unpacked, division: Division) -> Path:
-    base = family.base
+def _write_base(
+    family: _Family, builds: Mapping[tuple[Arch, ...], Unpacked], division: Division
+) -> Path:
+    base, first = family.base, next(iter(builds.values()))
     files: dict[str, Content] = {
         name.removeprefix(first.dist_info.stem): path for name, path in division.shared.items()
     }
@@ -151,7 +152,8 @@ def _write_base(family: _Family, first: Unpacked, division: Division) -> Path:
     files |= _dist_info_files(first)
     metadata = (first.dist_info / "METADATA").read_bytes()
     files[".dist-info/METADATA"] = relabel_metadata(metadata, base.version, None, _extras(base))
-    files[f".dist-info/{MANIFEST_NAME}"] = family.manifest(_manifest(first) | {"archs": []}, None)
+    own = {"archs": [], "targets": [str(arch) for archs in builds for arch in archs]}
+    files[f".dist-info/{MANIFEST_NAME}"] = family.manifest(_manifest(first) | own, None)
     return family.write(base.name, first, files)
 
 

@@ -1,11 +1,9 @@
 """Lays out what CMake installed as a clean prefix, and moves that into place whole."""
 
-import gzip
 import json
 import os
 import re
 import shutil
-import tarfile
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
@@ -66,21 +64,6 @@ def install_over(staged: Path, prefix: Path) -> None:
     for file in sorted(files, key=lambda path: (path == staged / MANIFEST, path)):
         with appearing(prefix / file.relative_to(staged)) as partial:
             shutil.copy2(file, partial, follow_symlinks=False)
-
-
-def write_tar(staged: Path, archive: Path, top: PurePosixPath, epoch: int | None) -> None:
-    def impersonal(member: tarfile.TarInfo) -> tarfile.TarInfo:
-        member.uid, member.gid, member.uname, member.gname = 0, 0, "root", "root"
-        member.mtime = int(member.mtime) if epoch is None else epoch
-        return member
-
-    with (
-        appearing(archive) as partial,
-        partial.open("wb") as file,
-        gzip.GzipFile("", "wb", compresslevel=3, fileobj=file, mtime=0) as packed,
-        tarfile.open(fileobj=packed, mode="w") as tar,
-    ):
-        tar.add(staged, str(top), filter=impersonal)
 
 
 def _relocate(file: Path, installed: Path, prefix: str, libdir: str) -> None:

@@ -19,6 +19,7 @@ from typing import IO
 from packaging.version import InvalidVersion, Version
 
 from fatwood.artifacts.binary import Binary
+from fatwood.artifacts.sbom import SBOM_NAME, Bundled, sbom
 from fatwood.artifacts.torch_abi import (
     is_stable,
     probe_stable_since,
@@ -44,7 +45,7 @@ from fatwood.processes import run
 
 _FILE_MODE = 0o100644
 _ZIP_TIMES = (315532800, 4354819198)  # ZIP holds the years 1980 to 2107.
-_REWRITTEN = ("METADATA", "RECORD", "RECORD.jws", "RECORD.p7s", MANIFEST_NAME)
+_REWRITTEN = ("METADATA", "RECORD", "RECORD.jws", "RECORD.p7s", MANIFEST_NAME, SBOM_NAME)
 _UNORDERED_FIELDS = (b"classifier", b"dynamic", b"provides-extra", b"requires-dist")
 _LARGE_MEMBER_BYTES = 8 * 2**20
 
@@ -59,6 +60,7 @@ def label_wheel(
     local_label: str,
     torch: Torch | None,  # None for torch's own wheel
     manifest: Mapping[str, object],
+    bundled: Sequence[Bundled] = (),
     epoch: int | None,
     strip_rpaths_under: Sequence[Path] = (),
 ) -> Path:
@@ -78,6 +80,9 @@ def label_wheel(
             folder = f"{new_stem}.dist-info"
             writer.add_bytes(f"{folder}/METADATA", relabel_metadata(metadata, version, requirement))
             writer.add_bytes(f"{folder}/{MANIFEST_NAME}", format_json(manifest))
+            writer.add_bytes(
+                f"{folder}/{SBOM_NAME}", sbom(project, version, bundled, writer.digests)
+            )
             writer.add_record(f"{folder}/RECORD")
         Path(work, "wheel").replace(wheel)
     return wheel
@@ -145,6 +150,7 @@ class _Writer:
         self._archive = archive
         self._seconds = time.time() if epoch is None else epoch
         self._rows: list[_Row] = []
+        self.digests: dict[str, str] = {}
 
     def add(self, name: str, source: IO[bytes], size_bytes: int, mode: int) -> None:
         seconds = min(max(self._seconds, _ZIP_TIMES[0]), _ZIP_TIMES[1])
@@ -159,6 +165,7 @@ class _Writer:
             while chunk := source.read(CHUNK_BYTES):
                 digest.update(chunk)
                 sink.write(chunk)
+        self.digests[name] = digest.hexdigest()
         encoded = base64.urlsafe_b64encode(digest.digest()).decode().rstrip("=")
         self._rows.append((name, f"sha256={encoded}", size_bytes))
 
@@ -215,13 +222,13 @@ def _copy_members(
         mode = member.external_attr >> 16 or _FILE_MODE
         if binary := extract_binary(source, member, copy):
             binaries.append(binary)
-            _strip_run_path(copy, binary, build_folders)
+            strip_run_path(copy, binary, build_folders)
         with copy.open("rb") if binary else source.open(member) as content:
             writer.add(name, content, copy.stat().st_size if binary else member.file_size, mode)
     return binaries
 
 
-def _strip_run_path(path: Path, binary: Binary, folders: Sequence[Path]) -> None:
+def strip_run_path(path: Path, binary: Binary, folders: Sequence[Path]) -> None:
     kept = [entry for entry in binary.run_path if not _is_under(entry, folders)]
     if len(kept) != len(binary.run_path):
         _set_run_path(path, binary, kept)

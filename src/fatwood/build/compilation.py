@@ -108,6 +108,15 @@ class Compilation:
                     raise
         return (*self.notes, *self._hook_notes(backend), *session.seen.findings)
 
+    def fetch(self) -> None:
+        """Download the build requirements, which is all that provisioning has left."""
+        backend = self._copy("source", self.log, self.stop)
+        with (
+            self.engine.session(self._project(backend), Mode.FORESEE) as session,
+            self._explaining(backend, session.seen),
+        ):
+            self._overlay(backend, self._on_engine(session))
+
     def _copy(self, name: str, log: Path, stop: threading.Event) -> Backend:
         tree = Path(tempfile.mkdtemp(dir=self.folder), name)
         project = unpack_source(self.plan.source, tree)

@@ -6,11 +6,13 @@ from pathlib import Path, PurePosixPath
 
 from fatwood.artifacts.contents import read_folder_binaries
 from fatwood.artifacts.loading import explain_failure, skipped
-from fatwood.artifacts.staging import install_over, replace_folder, stage, write_tar
+from fatwood.artifacts.packages.tar import write_tar
+from fatwood.artifacts.staging import install_over, replace_folder, stage
 from fatwood.artifacts.verify import check_binaries
 from fatwood.build.backend import BackendFailedError
 from fatwood.build.cmake import CMakeBackend
 from fatwood.build.compilation import Compiled
+from fatwood.build.delivery import stamp_of
 from fatwood.build.manifest import local_label
 from fatwood.build.plan import Plan
 from fatwood.findings import Finding, has_error, worst_first
@@ -57,10 +59,9 @@ def deliver_library(folder: Path, plan: Plan) -> Path:
     settings, prefix = plan.settings, _prefix(plan)
     inner = prefix.relative_to("/") if prefix else PurePosixPath()
     if settings.format == "tar":
-        epoch = plan.environ.get("SOURCE_DATE_EPOCH")
         top = inner if prefix else PurePosixPath(str(plan.source.library))
         delivered = settings.out / f"{folder.name}.tar.gz"
-        write_tar(folder, delivered, top, int(epoch) if epoch else None)
+        write_tar(folder, delivered, stamp_of(plan.environ).epoch, top)
     elif not _destdir(plan) and not settings.install:
         delivered = settings.out / folder.name / inner
         replace_folder(folder, settings.out / folder.name, inner)

@@ -5,11 +5,17 @@ from importlib.metadata import version
 from pathlib import Path
 
 from fatwood.build.plan import Plan
+from fatwood.diagnose.redact import redact
 from fatwood.engine.store import digest_file, digest_of
 from fatwood.toolchain.libraries import probe_library
 from fatwood.toolchain.model import Toolchain
 
 MANIFEST_FORMAT = 1
+# They change the bytes of any build.
+RECORDED_VARIABLES = (
+    *("SOURCE_DATE_EPOCH", "CPPFLAGS", "CFLAGS", "CXXFLAGS", "LDFLAGS"),
+    *("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "HIPCC_COMPILE_FLAGS_APPEND"),
+)
 
 
 def local_label(plan: Plan) -> str:
@@ -28,17 +34,32 @@ def local_label(plan: Plan) -> str:
 
 def manifest(plan: Plan, toolchain: Toolchain, libraries: Mapping[str, Path]) -> dict[str, object]:
     """It holds no path of this machine, and of `--env` only the names, as values may be secret."""
-    source, torch = plan.source, plan.torch
     found = {name: probe_library(name, [folder]) for name, folder in libraries.items()}
+    return manifest_of_plan(plan) | {
+        "toolchain": dict(toolchain.manifest),
+        "libraries": {name: one and str(one.version) for name, one in found.items()},
+    }
+
+
+def manifest_of_plan(plan: Plan) -> dict[str, object]:
+    """The part that is known before anything is provisioned."""
+    source, torch, variables = plan.source, plan.torch, _variable_names(plan)
     return {
         "format": MANIFEST_FORMAT,
         "fatwood": version("fatwood"),
         "source": {"name": source.name, "origin": source.origin, "sha256": source.sha256},
         "patches": [{"name": path.name, "sha256": digest_file(path)} for path in plan.patches],
         "edits": [{"files": edit.files, "reason": edit.reason} for edit in plan.resolved.edits],
-        **({"system_libs": plan.settings.system_libs} if plan.cmake else {}),
+        "system_libs": plan.settings.system_libs,
+        **({"library": source.library} if source.library else {}),
         "features": dict(plan.resolved.features),
-        "variables": sorted(plan.settings.env),
+        "variables": variables,
+        "environment": {
+            name: None if "/" in value or redact(value) != value else value
+            for name in RECORDED_VARIABLES
+            if (value := plan.environ.get(name))
+            and (name not in variables or name == "SOURCE_DATE_EPOCH")
+        },
         "archs": [str(arch) for arch in plan.archs],
         "python": {"version": str(plan.target.python_version), "abi": plan.target.python_abi},
         "torch": {
@@ -48,7 +69,13 @@ def manifest(plan: Plan, toolchain: Toolchain, libraries: Mapping[str, Path]) ->
             "hip": torch.hip,
             "cxx11_abi": torch.cxx11_abi,
         },
-        "toolchain": dict(toolchain.manifest),
-        "libraries": {name: one and str(one.version) for name, one in found.items()},
         "exact": plan.settings.exact,
+        "manylinux": plan.settings.manylinux,
     }
+
+
+def _variable_names(plan: Plan) -> list[str]:
+    """Those of `--env`. A repeat also passes that way what the first build found set."""
+    first = plan.settings.repeats or {}
+    inherited = first.get("environment", {}).keys() - {*first.get("variables", ())}
+    return sorted(plan.settings.env.keys() - inherited)

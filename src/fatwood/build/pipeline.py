@@ -11,15 +11,18 @@ from typing import TypeVar
 
 from fatwood.artifacts.verify import verify_wheel
 from fatwood.artifacts.wheel import label_wheel
+from fatwood.build.bundled import find_bundled
 from fatwood.build.compilation import Compilation, Compiled
 from fatwood.build.cudnn import add_cudnn
-from fatwood.build.delivery import Built, deliver
+from fatwood.build.delivery import Built, deliver, deliver_packaged_library
 from fatwood.build.finished import find_finished, keep_finished
 from fatwood.build.libraries import provision_libraries
 from fatwood.build.library import deliver_library, package_library, verify_library
 from fatwood.build.manifest import local_label, manifest
 from fatwood.build.needs import cmake_versions, runtime_overlay
 from fatwood.build.plan import Plan, Say, make_plans, require_linux
+from fatwood.build.repeat import check_repeat, check_surroundings, remember_places
+from fatwood.build.request import takes_request
 from fatwood.build.running import Watcher, running_engine
 from fatwood.build.settings import Settings
 from fatwood.build.split import join_outcomes, split_plans
@@ -28,6 +31,7 @@ from fatwood.engine.engine import Engine
 from fatwood.engine.journal import Steps
 from fatwood.errors import BuildError, FatwoodError, RefusedError
 from fatwood.findings import Finding, has_error, worst_first
+from fatwood.folders import home_folder
 from fatwood.toolchain.libraries import provision_cmake
 from fatwood.toolchain.provision import provision_toolchain
 
@@ -46,12 +50,16 @@ class BuildResult:
     error: FatwoodError | None = None  # the first failure; other sources may still have built
 
 
+@takes_request
 def run_build(specs: Sequence[str], settings: Settings, watcher: Watcher) -> BuildResult:
     """Raises for what is wrong before compiling. Later failures are in the result."""
     began = time.monotonic()
     require_linux()
     plans = split_plans(make_plans(specs, settings, watcher.say, dry_run=False))
     checked = checked_findings(plans)
+    if settings.fetch_only:
+        return _fetch(plans, checked, watcher, began)
+    remember_places(plans, specs)
     settings.out.mkdir(parents=True, exist_ok=True)
     title = ", ".join(dict.fromkeys(plan.source.library or plan.source.name for plan in plans))
     with running_engine(settings, title, watcher.say) as engine:
@@ -73,7 +81,9 @@ def run_build(specs: Sequence[str], settings: Settings, watcher: Watcher) -> Bui
 
 
 def checked_findings(plans: Sequence[Plan]) -> tuple[Finding, ...]:
-    findings = worst_first(finding for plan in plans for finding in plan.findings)
+    findings = worst_first(
+        finding for plan in plans for finding in (*plan.findings, *check_repeat(plan))
+    )
     if has_error(findings):
         raise RefusedError(findings)
     return findings
@@ -117,6 +127,17 @@ def _provision(plan: Plan, engine: Engine, say: Say, stop: threading.Event) -> C
     )
 
 
+def _fetch(
+    plans: Sequence[Plan], checked: tuple[Finding, ...], watcher: Watcher, began: float
+) -> BuildResult:
+    with running_engine(plans[0].settings, "") as engine:
+        outcomes = for_each_plan(plans, engine, Watcher(watcher.say), Compilation.fetch)
+    if error := next(filter(None, outcomes), None):
+        raise error
+    watcher.say(f"All that the build needs is in {home_folder()}")
+    return BuildResult(findings=checked, seconds=round(time.monotonic() - began, 2))
+
+
 def _build(build: Compilation) -> Built:
     plan = build.plan
     described = manifest(plan, build.toolchain, build.libraries)
@@ -131,9 +152,11 @@ def _build(build: Compilation) -> Built:
         wheel = _package(build, compiled.product, described)
         findings, reused_steps = (*_verify(build, wheel), *compiled.findings), 0
         keep_finished(build, described, compiled, wheel)
-    if not plan.settings.split_arch:  # Else it is delivered in parts, once all are built.
-        wheel = deliver(wheel, plan, build.say)
-    return Built((wheel,), findings, reused_steps)
+    findings += (*check_surroundings(plan, described),)
+    if plan.settings.split_arch:  # It is delivered in parts, once all are built.
+        return Built((wheel,), findings, reused_steps)
+    delivered = deliver([wheel], plan, build.folder, build.say)
+    return Built(delivered.files, (*findings, *delivered.findings), reused_steps)
 
 
 def _build_library(build: Compilation, described: Mapping[str, object]) -> Built:
@@ -142,6 +165,10 @@ def _build_library(build: Compilation, described: Mapping[str, object]) -> Built
     findings = (*_passed(build, verify_library(compiled, folder)), *compiled.findings)
     # Only now, as cuDNN's kernels would pass for those of the build.
     add_cudnn(build.plan.settings, {**build.plan.libraries.found, **build.libraries}, folder)
+    findings += (*check_surroundings(build.plan, described),)
+    if build.plan.settings.format in ("rpm", "deb"):
+        delivered = deliver_packaged_library(folder, build.plan, build.folder)
+        return Built(delivered.files, (*findings, *delivered.findings), 0)
     return Built((deliver_library(folder, build.plan),), findings, 0)
 
 
@@ -161,6 +188,7 @@ def _package(build: Compilation, raw: Path, described: Mapping[str, object]) -> 
         local_label=local_label(plan),
         torch=plan.target.torch,
         manifest=described,
+        bundled=find_bundled(plan, build.libraries),
         epoch=int(epoch) if epoch else None,
         # An extension finds the toolkit's libraries through torch. torch must find them itself.
         strip_rpaths_under=(build.folder.parent, *(() if plan.cmake else build.toolchain.folders)),

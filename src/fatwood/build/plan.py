@@ -12,6 +12,7 @@ from pathlib import Path
 from fatwood.build import cmake_plan
 from fatwood.build.cudnn import check_cudnn
 from fatwood.build.libraries import LibraryPlan, LibrarySearch, plan_libraries
+from fatwood.build.sandbox import builders_jobs
 from fatwood.build.settings import Settings
 from fatwood.build.targets import probe_request, rocm_of_kept_torch, with_targets
 from fatwood.errors import InputError, RefusedError
@@ -89,7 +90,8 @@ def probe_limits(settings: Settings) -> Limits:
     """`--jobs` may exceed the cores, as with make; `--memory` cannot add memory."""
     machine = probe_resources()
     memory_bytes = min(machine.memory_bytes, settings.memory_bytes or machine.memory_bytes)
-    return Limits(settings.jobs or machine.cores, memory_bytes)
+    cores = min(machine.cores, builders_jobs(os.environ) or machine.cores)
+    return Limits(settings.jobs or cores, memory_bytes)
 
 
 def make_plans(specs: Sequence[str], settings: Settings, say: Say, *, dry_run: bool) -> list[Plan]:

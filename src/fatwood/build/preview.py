@@ -14,6 +14,7 @@ from fatwood.build.plan import (
     probe_limits,
     require_linux,
 )
+from fatwood.build.request import takes_request
 from fatwood.build.running import Watcher, running_engine
 from fatwood.build.settings import Settings
 from fatwood.build.split import split_plans
@@ -40,6 +41,7 @@ class Preview:
     findings: tuple[Finding, ...]
 
 
+@takes_request
 def preview_build(specs: Sequence[str], settings: Settings, watcher: Watcher) -> Preview:
     """Fetches sources and build requirements, but neither torch nor a toolchain."""
     require_linux()

@@ -67,6 +67,7 @@ class Settings:
     offline: bool = False
     out: Path = Path("dist")
     install: bool = False
+    repeats: Mapping[str, Any] | None = None  # the manifest that is being built again
 
 
 def load_settings(flags: Mapping[str, object], environ: Mapping[str, str], cwd: Path) -> Settings:

@@ -126,8 +126,9 @@ def _join(
         fix = "Build it without `--split-arch`."
         raise BuildError([*checked, Finding("cannot-split", "error", summary, fix=fix)])
     findings = [finding for plan, one in built if plan.archs for finding in one.findings]
+    delivered = deliver((split.base, *split.parts), plan, folder, say)
     return Built(
-        wheels=tuple(deliver(wheel, plan, say) for wheel in (split.base, *split.parts)),
-        findings=(*findings, *notes, *split.findings, *checked),
+        wheels=delivered.files,
+        findings=(*findings, *notes, *split.findings, *checked, *delivered.findings),
         reused_steps=sum(one.reused_steps for _, one in built),
     )

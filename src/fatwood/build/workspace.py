@@ -54,15 +54,21 @@ def remove_abandoned() -> None:
 def plain_folder(wanted: Path) -> Path:
     """That folder, unless its path has characters that build systems fail to quote."""
     if not re.fullmatch(r"[\w./+-]+", str(wanted), re.ASCII):
-        wanted = (
-            Path(tempfile.gettempdir()).resolve() / f"fatwood-{os.getuid()}-{short_key(wanted)}"
-        )
-        wanted.mkdir(0o700, exist_ok=True)
-        status = wanted.lstat()
-        if status.st_uid != os.getuid() or not stat.S_ISDIR(status.st_mode):
-            raise PermissionError(f"{wanted} belongs to someone else")
+        return private_temporary_folder(wanted)
     wanted.mkdir(parents=True, exist_ok=True)
     return wanted
+
+
+def private_temporary_folder(instead_of: Path) -> Path:
+    """The same one each time."""
+    folder = (
+        Path(tempfile.gettempdir()).resolve() / f"fatwood-{os.getuid()}-{short_key(instead_of)}"
+    )
+    folder.mkdir(0o700, exist_ok=True)
+    status = folder.lstat()
+    if status.st_uid != os.getuid() or not stat.S_ISDIR(status.st_mode):
+        raise PermissionError(f"{folder} belongs to someone else")
+    return folder
 
 
 def _work_root() -> Path:

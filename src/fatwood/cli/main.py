@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from fatwood.cli import cache, libtorch
+from fatwood.cli import cache, export, libtorch
 from fatwood.cli.build import build
 from fatwood.cli.doctor import doctor
 from fatwood.cli.explain import explain
@@ -35,6 +35,7 @@ app.command()(report)
 app.command()(include)
 app.add_typer(libtorch.app, name="libtorch")
 app.add_typer(cache.app, name="cache")
+app.add_typer(export.app, name="export")
 
 
 def _print_version(wanted: bool) -> None:

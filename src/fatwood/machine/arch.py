@@ -125,10 +125,24 @@ def format_torch_arch_list(archs: Iterable[Arch]) -> str:
     return ";".join(dotted + ptx for dotted, ptx in entries.items())
 
 
+def known_archs() -> list[Arch]:
+    return [arch for number in _gpu_table() if (arch := parse_arch(number))]
+
+
+def gpu_names(arch: Arch) -> list[str]:
+    """The products and families that this code is meant for."""
+    names = _gpu_table().get(arch.chip.dotted, ())
+    return [name.title() if name.isalpha() else name.upper() for name in names]
+
+
+def _gpu_table() -> dict[str, list[str]]:
+    return read_table(Path(__file__).with_name("gpu_names.toml"))
+
+
 def _parse_word(word: str) -> list[Arch]:
     if arch := parse_arch(word):
         return [arch]
-    names = read_table(Path(__file__).with_name("gpu_names.toml"))
+    names = _gpu_table()
     named = [parse_arch(number) for number, known in names.items() if word in known]
     if not named:
         raise _unknown(word, did_you_mean(word, (name for row in names.values() for name in row)))

@@ -15,6 +15,7 @@ from packaging.version import Version
 from fatwood.diagnose.redact import redact
 from fatwood.errors import BuildError, FatwoodError, InputError
 from fatwood.machine.index import PIP, probe_index
+from fatwood.machine.network import require_network
 from fatwood.processes import run
 
 # A user's settings that would send the files elsewhere, or refuse a Python outside a venv.
@@ -116,6 +117,8 @@ def _pip_install(
     extra_index: str | None = None,
     python_path: str = "",
 ) -> None:
+    if not all(map(os.path.isfile, requirements)):
+        require_network(", ".join(requirements))
     index = probe_index(os.environ)
     if extra_index:
         index = replace(index, extra_urls=(*index.extra_urls, extra_index))

@@ -25,6 +25,7 @@ from fatwood.errors import BuildError, FatwoodError, InputError
 from fatwood.folders import home_folder
 from fatwood.machine.index import Index, probe_index
 from fatwood.machine.kept import add_alias, is_kept, short_key
+from fatwood.machine.network import is_offline, require_network
 from fatwood.recipes.archives import MAX_BYTES, archive_folder, keep_archive
 from fatwood.recipes.git import without_password
 
@@ -43,7 +44,7 @@ def fetch_sdist(
     )
     kept = {Version(alias.name): alias for alias in aliases.glob("[0-9]*") if is_kept(alias)}
     at_hand = max(requirement.specifier.filter(kept), default=None)
-    if at_hand and _is_exact(requirement):
+    if at_hand and (_is_exact(requirement) or is_offline()):
         return at_hand, kept[at_hand].resolve()
     try:
         with open_session(index, f"`{name}` from the package index") as session:
@@ -61,12 +62,21 @@ def fetch_sdist(
 
 
 def fetch_archive(url: str, say: Say) -> Path:
+    """What a URL holds may change, so only `--offline` takes the last download for it."""
+    alias = home_folder() / "downloads/asked" / short_key("archive", without_password(url))
+    if not (is_offline() and is_kept(alias)):
+        add_alias(alias, _fetch_archive(url, say).resolve())
+    return alias.resolve()
+
+
+def _fetch_archive(url: str, say: Say) -> Path:
     with open_session(probe_index(os.environ), without_password(url).partition("?")[0]) as session:
         return _download(Link(url), session, say)
 
 
 @contextlib.contextmanager
 def open_session(index: Index, what: str) -> Iterator[PyPIClient]:
+    require_network(what)
     try:
         verify = httpx2.create_ssl_context()
         if index.cert:
@@ -159,26 +169,48 @@ def _allows(link: Link, python: Version | None) -> bool:
 
 
 def _download(link: Link, session: PyPIClient, say: Say) -> Path:
-    hashes = {name: values[0].lower() for name, values in (link.hash_option or {}).items()}
+    hashes = _hashes(link)
     if hashes.get("sha256", "").isalnum() and is_kept(archive_folder(hashes["sha256"])):
         return archive_folder(hashes["sha256"])
     with tempfile.TemporaryDirectory() as scratch:
-        archive = link.file_path if link.is_file else Path(scratch, link.filename or "archive")
-        if not link.is_file:
-            say(f"Downloading {archive.name}")
-            _save(link, session, archive)
-        for name in hashes.keys() & hashlib.algorithms_guaranteed:
-            with archive.open("rb") as file:
-                actual = hashlib.file_digest(file, name).hexdigest()
-            if actual != hashes[name]:
-                raise BuildError.of(
-                    "hash-mismatch",
-                    f"{archive.name} does not match its published {name} hash",
-                    "Try again. If it persists, do not trust that file: tell its publisher.",
-                    f"expected {hashes[name]}",
-                    f"got      {actual}",
-                )
-        return keep_archive(archive)
+        return keep_archive(_checked_file(link, session, Path(scratch), say))
+
+
+def save_sdist(requirement: Requirement, folder: Path, say: Say) -> tuple[str, Path]:
+    """The address of the newest sdist that fits, and the file itself."""
+    index, name = probe_index(os.environ), canonicalize_name(requirement.name)
+    with open_session(index, f"`{name}` from the package index") as session:
+        _, link = _choose(requirement, _list_releases(name, index, session), None, say)
+        return link.url, _checked_file(link, session, folder, say)
+
+
+def save_archive(url: str, folder: Path, say: Say) -> Path:
+    with open_session(probe_index(os.environ), without_password(url).partition("?")[0]) as session:
+        return _checked_file(Link(url), session, folder, say)
+
+
+def _hashes(link: Link) -> dict[str, str]:
+    return {name: values[0].lower() for name, values in (link.hash_option or {}).items()}
+
+
+def _checked_file(link: Link, session: PyPIClient, folder: Path, say: Say) -> Path:
+    hashes = _hashes(link)
+    archive = link.file_path if link.is_file else folder / (link.filename or "archive")
+    if not link.is_file:
+        say(f"Downloading {archive.name}")
+        _save(link, session, archive)
+    for name in hashes.keys() & hashlib.algorithms_guaranteed:
+        with archive.open("rb") as file:
+            actual = hashlib.file_digest(file, name).hexdigest()
+        if actual != hashes[name]:
+            raise BuildError.of(
+                "hash-mismatch",
+                f"{archive.name} does not match its published {name} hash",
+                "Try again. If it persists, do not trust that file: tell its publisher.",
+                f"expected {hashes[name]}",
+                f"got      {actual}",
+            )
+    return archive
 
 
 def _save(link: Link, session: PyPIClient, path: Path) -> None:

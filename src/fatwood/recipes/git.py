@@ -12,7 +12,8 @@ from urllib.parse import urlsplit
 from fatwood.diagnose.redact import redact
 from fatwood.errors import InputError
 from fatwood.folders import home_folder
-from fatwood.machine.kept import kept_folder, short_key
+from fatwood.machine.kept import add_alias, is_kept, kept_folder, short_key
+from fatwood.machine.network import is_offline, require_network
 from fatwood.processes import run
 
 # Set inside hooks; they would point every command at the user's repository.
@@ -102,6 +103,11 @@ def clone(url: str, ref: str, say: Callable[[str], None]) -> Path:
     """A kept checkout of `ref` with its submodules. A commit that is kept needs no network."""
     public = without_password(url)
     env = _clone_variables(url)
+    alias = home_folder() / "downloads/asked" / short_key("git", public, ref)
+    if is_offline() and not url.startswith("file:"):
+        if is_kept(alias):
+            return alias.resolve() / "tree"
+        require_network(f"`{ref}` of {public}")
 
     def git(*args: str | Path, cwd: Path | None = None) -> str:
         done = run_git(*args, cwd=cwd, env=env)
@@ -128,7 +134,9 @@ def clone(url: str, ref: str, say: Callable[[str], None]) -> Path:
         git("submodule", "update", "-q", "--init", "--recursive", "--depth=1", cwd=tree)
 
     name = f"{commit[:12]}-{short_key(public, commit, tags)}"
-    return kept_folder(home_folder() / "downloads/git" / name, fill) / "tree"
+    folder = kept_folder(home_folder() / "downloads/git" / name, fill)
+    add_alias(alias, folder)
+    return folder / "tree"
 
 
 def _find_ref(ref: str, remote: str, url: str) -> tuple[str, list[str]]:

@@ -9,8 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from email.parser import HeaderParser
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from packaging.metadata import RawMetadata, parse_email
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
@@ -71,6 +72,28 @@ def project_git_url(tree: Path) -> str | None:
     return f"https://github.com/{pages[1]}/{pages[2]}" if pages else None
 
 
+def read_metadata(project: Path) -> RawMetadata:
+    """Its summary, licence, addresses and requirements: from PKG-INFO, else its own files."""
+    fields = parse_email(read_text(project / "PKG-INFO"))[0]
+    table, setup = _pyproject(project).get("project"), _setup_keywords(project)
+    table = table if isinstance(table, dict) else {}
+    licence = table.get("license")
+    stated = {
+        "summary": table.get("description") or setup.get("description"),
+        "license": (licence.get("text") if isinstance(licence, dict) else licence)
+        or setup.get("license"),
+        "home_page": setup.get("url") or project_git_url(project),
+    }
+    needs = _texts(table.get("dependencies") or setup.get("install_requires"))
+    found = {key: text for key, text in stated.items() if isinstance(text, str)}
+    return cast(RawMetadata, {**found, "requires_dist": needs, **fields})
+
+
+def read_build_requirements(project: Path) -> list[str]:
+    table = _pyproject(project).get("build-system")
+    return _texts(table.get("requires") if isinstance(table, dict) else None)
+
+
 def read_text(path: Path) -> str:
     """The start of a file that is only searched; empty if there is no such file."""
     if not path.is_file():
@@ -87,6 +110,10 @@ def parse_setup_py(project: Path) -> ast.Module:
     ):
         return ast.parse(read_text(project / "setup.py"))
     return ast.Module([], [])
+
+
+def _texts(value: object) -> list[str]:
+    return [one for one in value if isinstance(one, str)] if isinstance(value, list) else []
 
 
 def _claims(project: Path) -> Iterator[_Claim]:
@@ -111,20 +138,22 @@ def _setup_keywords(project: Path) -> dict[str, object]:
     """The arguments of `setup()` that are literals, or names of literals."""
     module = parse_setup_py(project)
     constants = {
-        ast.unparse(node.targets[0]): node.value.value
+        ast.unparse(node.targets[0]): _literal(node.value)
         for node in module.body
-        if isinstance(node, ast.Assign) and isinstance(node.value, ast.Constant)
+        if isinstance(node, ast.Assign) and _literal(node.value) is not None
     }
     return {
-        str(keyword.arg): (
-            keyword.value.value
-            if isinstance(keyword.value, ast.Constant)
-            else constants.get(ast.unparse(keyword.value))
-        )
+        str(keyword.arg): _literal(keyword.value) or constants.get(ast.unparse(keyword.value))
         for node in ast.walk(module)
         if isinstance(node, ast.Call) and ast.unparse(node.func).split(".")[-1] == "setup"
         for keyword in node.keywords
     }
+
+
+def _literal(node: ast.expr) -> object:
+    if isinstance(node, ast.List | ast.Tuple):
+        return [_literal(item) for item in node.elts]
+    return node.value if isinstance(node, ast.Constant) else None
 
 
 def _version_texts(project: Path, name: str) -> Iterator[str]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from fatwood.diagnose.redact import redact
 from fatwood.errors import BuildError
 from fatwood.folders import home_folder
+from fatwood.machine.network import require_network
 
 
 def conda_platform() -> str:
@@ -19,6 +20,7 @@ def install_conda_packages(
     specs: Sequence[str], prefix: Path, if_offered: Sequence[str] = ()
 ) -> None:
     """rattler checks each archive against the SHA-256 in the channel's index."""
+    require_network(", ".join(specs))
     import rattler  # It is large, and only a download needs it.
     from rattler.exceptions import SolverError
 

@@ -171,6 +171,11 @@ def _libraries() -> dict[str, Library]:
     return {library.name: library for library in table.libraries}
 
 
+def known_libraries() -> list[str]:
+    """Those that a header gives away."""
+    return [name for name, library in _libraries().items() if library.header]
+
+
 def known_library(name: str) -> Library:
     known = _libraries()
     if library := known.get(re.sub(r"[_ ]", "-", name.lower())):

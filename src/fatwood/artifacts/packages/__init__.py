@@ -1,0 +1,1 @@
+"""Turns verified wheels and libtorch folders into RPMs, debs and tar archives."""

@@ -1,0 +1,127 @@
+"""`fatwood export spec`: a spec file that builds offline, with its sources beside it."""
+
+import re
+import shlex
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+from fatwood.artifacts.packages.about import arch_summary
+from fatwood.artifacts.packages.model import Stamp
+from fatwood.artifacts.packages.rpm import TORCH_LIBRARIES, changelog_date, rpm_dependency
+from fatwood.artifacts.packages.text import render, rpm_text
+from fatwood.artifacts.packages.versions import native_version
+from fatwood.build.export.needs import Need, Terms, list_needs
+from fatwood.build.export.subject import (
+    RECIPE_NAME,
+    Subject,
+    default_features,
+    fixed_options,
+    patch_files,
+    recipe_files,
+    write_files,
+)
+from fatwood.build.split import group_archs
+from fatwood.machine.arch import Arch
+
+_TEMPLATE = Path(__file__).with_name("templates") / "source.spec"
+
+
+def write_spec(subject: Subject, archs: tuple[Arch, ...], stamp: Stamp, out: Path) -> list[Path]:
+    about, recipe, archive = subject.about, subject.recipe, subject.archive
+    switches = {
+        name: on
+        for name, on in default_features(subject, archs).items()
+        if not recipe.features[name].vendor
+    }
+    patches, own_recipe = patch_files(subject), recipe_files(subject)
+    parts = [] if subject.is_pytorch else [group[0] for group in group_archs(archs)]
+    is_python = subject.situation.wheel
+    path = out / f"{'python-' * is_python}{about.name}.spec"
+    text = render(
+        _TEMPLATE,
+        subject=subject,
+        about=about,
+        name=path.stem,
+        main=f"python3-{about.name}" if is_python else about.name,
+        version=native_version(about.version),
+        switches={_macro(n): (recipe.features[n].description, on) for n, on in switches.items()},
+        patches=patches,
+        recipe_files=own_recipe,
+        build_needs=_needs(subject, archs, "run"),
+        run_needs=_needs(subject, archs, "build"),
+        parts={arch.label: arch_summary(about.name, arch) for arch in parts},
+        foreign=TORCH_LIBRARIES,
+        command=[*_command(subject, archs, switches), *_inputs(patches, own_recipe)],
+        packager=stamp.packager,
+        date=changelog_date(stamp.epoch),
+    )
+    sources = {**patches, **own_recipe, **({archive.name: archive.file} if archive.file else {})}
+    contents: dict[Path, str | Path] = {path: text, **{out / n: f for n, f in sources.items()}}
+    write_files(contents, path)
+    return list(contents)
+
+
+def shell_word(text: object) -> str:
+    """One word of a script in a spec. No line may start with what rpm would take for its own."""
+    return rpm_text(shlex.quote(str(text)).replace("\n", "\n''"))
+
+
+def _macro(feature: str) -> str:
+    return feature.replace("-", "_")
+
+
+def _command(
+    subject: Subject, archs: Sequence[Arch], switches: Mapping[str, bool]
+) -> Iterator[str]:
+    settings, about = subject.settings, subject.about
+    if subject.is_pytorch:
+        yield f"fatwood build {about.name}=={about.version.public} --source . --offline --native"
+    else:
+        project = f"./{subject.project_dir}".removesuffix("/.")
+        yield f"fatwood build {shell_word(project)} --offline --native"
+    yield f"--python {shell_word(settings.python[0]) if settings.python else '%{python3}'}"
+    yield from (f"--torch {version}" for version in settings.torch[:1])
+    listed = shell_word(",".join(map(str, archs)))
+    yield f"--arch {listed}{' --split-arch' * (not subject.is_pytorch)}" if archs else "--cpu"
+    yield from (f"--with%{{!?with_{_macro(name)}:out}} {name}" for name in switches)
+    yield from (" ".join(map(shell_word, option)) for option in fixed_options(settings))
+    yield "--format tar --prefix %{_prefix} --libdir %{_lib} --out fatwood-dist"
+
+
+def _inputs(patches: Mapping[str, Path], own_recipe: Mapping[str, Path]) -> Iterator[str]:
+    yield from ["--recipe %{SOURCE1}"] * (RECIPE_NAME in own_recipe)
+    yield from (f"--patch %{{PATCH{number}}}" for number in range(len(patches)))
+
+
+def _needs(subject: Subject, archs: Sequence[Arch], but: str) -> dict[str, list[str]]:
+    """By the condition of their `%if`. rpm finds by itself the libraries that are linked."""
+    grouped: dict[str, dict[str, None]] = {"": {}}
+    for need in list_needs(subject):
+        condition = _condition(need.terms, {arch.vendor for arch in archs})
+        is_linked = but == "build" and not isinstance(need.what, str)
+        if need.stage != but and condition is not None and not is_linked and (name := _name(need)):
+            grouped.setdefault(condition, {})[rpm_dependency(name, need.bounds)] = None
+    return {condition: sorted(lines, key=_plain_name) for condition, lines in grouped.items()}
+
+
+def _name(need: Need) -> str | None:
+    return f"python3dist({need.what})" if isinstance(need.what, str) else need.what.rpm
+
+
+def _plain_name(line: str) -> str:
+    return re.sub(r"^\(", "", line).lower()
+
+
+def _condition(terms: Terms, vendors: set[str]) -> str | None:
+    """None if it never holds: the GPUs of a spec are fixed."""
+    tests = []
+    for term in terms:
+        name, is_wanted = term.removeprefix("!"), not term.startswith("!")
+        if name in ("cuda", "rocm"):
+            if (name in vendors) != is_wanted:
+                return None
+        elif name.startswith("@"):
+            tests.append(f'"%{{_target_cpu}}" == "{name[1:]}"')
+        else:
+            tests.append(f"%{{{'with' if is_wanted else 'without'} {_macro(name)}}}")
+    return " && ".join(tests)
