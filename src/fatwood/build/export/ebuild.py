@@ -52,9 +52,9 @@ def write_overlay(subject: Subject, archs: tuple[Arch, ...], out: Path) -> list[
 
 
 def _amd_targets(subject: Subject, archs: Sequence[Arch]) -> list[Arch]:
-    limit, skipped = subject.recipe.archs, subject.settings.skip_arch
+    limits, skipped = subject.recipe.arch_limits, subject.settings.skip_arch
     known = sorted({arch for arch in (*known_archs(), *archs) if arch.gfx})
-    return [arch for arch in known if arch not in skipped and (not limit or limit.allows(arch))]
+    return [a for a in known if a not in skipped and all(limit.allows(a) for limit in limits)]
 
 
 def _ebuild(subject: Subject, archs: tuple[Arch, ...], targets: Sequence[Arch]) -> str:
