@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import struct
 import subprocess
 import sys
@@ -9,11 +10,13 @@ import sysconfig
 
 from artifacts.builders import fatbin, library, section, wheel
 
+from fatwood.artifacts.sbom import SBOM_NAME, Bundled, sbom
 from fatwood.artifacts.split import split_wheels
 from fatwood.artifacts.wheelfile import open_wheel, unpack_wheel
 from fatwood.machine.arch import parse_arch_list
 
 SUFFIX = sysconfig.get_config_var("EXT_SUFFIX")
+BUNDLED = Bundled("cutlass", "4.2", "csrc/cutlass", "https://example.org/cutlass")
 # Just enough of Python's stable ABI for a module, so that no headers are needed.
 _MODULE = """
 extern "C" {
@@ -72,9 +75,11 @@ def split(folder, targets, files_for, *, cpu=False, metadata="", source="one"):
     def whole(archs):
         labels = ".".join(arch.label for arch in archs) or "cpu"
         version = f"1.0+torch2.14.1.{labels}"
-        manifest = {"format": 1, "archs": [*map(str, archs)], "source": source}
+        manifest = {"format": 1, "archs": [*map(str, archs)], "source": source, "edits": labels}
         files = files_for(folder / labels, archs)
         files[f"demo-{version}.dist-info/fatwood.json"] = json.dumps(manifest).encode()
+        files[f"demo-{version}.dist-info/{SBOM_NAME}"] = sbom("demo", version, [BUNDLED], {})
+        files = {re.sub(r"^(?=\.data/)", f"demo-{version}", n): one for n, one in files.items()}
         return wheel(folder / labels, files, version=version, metadata=metadata)
 
     wholes = {archs: whole(archs) for archs in map(parse_arch_list, targets)}

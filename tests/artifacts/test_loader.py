@@ -1,6 +1,7 @@
 """The loader of a base wheel, in a Python that has no fatwood, beside pretended GPUs."""
 
 import ast
+import re
 from pathlib import Path
 
 import pytest
@@ -19,6 +20,9 @@ WAYS = {
     "by_file_finder": f"{_HERE}details = m.ExtensionFileLoader, m.EXTENSION_SUFFIXES\n"
     f"path = m.FileFinder(here, details).find_spec('_C').origin\n{_BY_PATH}",
     "by_path_finder": f"{_HERE}path = m.PathFinder().find_spec('_C', [here]).origin\n{_BY_PATH}",
+    "by_spec": f"{_HERE}import importlib.util as u\n"
+    f"spec = u.spec_from_file_location('_C', here + '/_C{SUFFIX}')\n"
+    "arch = u.module_from_spec(spec).arch\n",
     "by_glob": f"{_HERE}import pathlib\n(path,) = pathlib.Path(here).glob('_C*.so')\n{_BY_PATH}",
 }
 ARCH = "import by_import; print(by_import.arch)"
@@ -73,6 +77,7 @@ def test_every_way_of_finding_a_library(site, nvidia, name):
         ("8.0 9.0", "9.0", {"FATWOOD_ARCH": "sm_80"}, "sm_80"),
         ("8.0 9.0", "", {"FATWOOD_ARCH": " 8.6 "}, "sm_80"),
         ("8.0 9.0", "", {"FATWOOD_ARCH": "H100"}, "sm_90"),
+        ("8.0 9.0", "9.0", {"FATWOOD_ARCH": "RTX 4090"}, "sm_80"),
         ("8.0 9.0", "9.0", {"FATWOOD_ARCH": "8.0;9.0"}, "sm_90"),
         ("8.0 9.0", "9.0", {"FATWOOD_ARCH": "all", "DEMO_HIP_ARCH": "gfx942"}, "sm_90"),
     ],
@@ -117,11 +122,20 @@ def test_cuda_is_asked_only_in_another_process(site, tmp_path):
         )
 
 
+def test_a_frozen_program_is_not_started_again(site, nvidia, tmp_path):
+    program = tmp_path / "program"
+    program.write_text("#!/bin/sh\necho sm_90\n")
+    program.chmod(0o755)
+    for executable in (str(program), None):
+        source = f"import sys; sys.executable = {executable!r}; {ARCH}"
+        assert run_python(site("8.0"), source, nvidia) == "sm_80"
+
+
 def test_only_builds_of_the_same_source_belong_together(site, nvidia, tmp_path):
     other = split(tmp_path / "other", ["9.0"], every_way, source="another")
-    assert "installed for this version: sm_80)" in run_python(
-        install(site("8.0"), *other.parts), ARCH, nvidia, "9.0"
-    )
+    error = run_python(install(site("8.0"), *other.parts), ARCH, nvidia, "9.0")
+    assert "(installed: sm_80; left from another build: sm_90)" in error
+    assert "--force-reinstall" in error
     later = split(tmp_path / "later", ["8.9"], every_way)
     assert run_python(install(site("8.0"), *later.parts), ARCH, nvidia, "8.9") == "sm_89"
 
@@ -131,7 +145,7 @@ def test_the_cpu_build_serves_only_where_no_gpu_is_visible(nvidia, tmp_path):
     source = "import top, by_file_finder; print(top.arch, by_file_finder.arch)"
     site = install(tmp_path / "site", made.base)
     assert run_python(site, source, nvidia) == "cpu cpu"
-    assert "demo-sm90" in run_python(site, source, nvidia, "9.0")
+    assert re.search("demo-sm90.*FATWOOD_ARCH=cpu", run_python(site, source, nvidia, "9.0"))
     assert run_python(install(site, made.parts[0]), source, nvidia) == "sm_80 sm_80"
     assert run_python(install(site, made.parts[1]), source, nvidia) == "cpu cpu"
     assert run_python(site, source, nvidia, "9.0", FATWOOD_ARCH="cpu") == "cpu cpu"

@@ -1,6 +1,7 @@
 """What the wheels of a split package hold."""
 
 import ast
+import json
 import subprocess
 import sys
 import zipfile
@@ -8,7 +9,16 @@ from pathlib import Path
 
 import pytest
 from artifacts.builders import calling, kinds, library
-from artifacts.split_packages import SUFFIX, driver, gpu_code, install, module, run_python, split
+from artifacts.split_packages import (
+    BUNDLED,
+    SUFFIX,
+    driver,
+    gpu_code,
+    install,
+    module,
+    run_python,
+    split,
+)
 from hypothesis import given
 from hypothesis import strategies as st
 from packaging.metadata import Metadata
@@ -16,6 +26,7 @@ from packaging.metadata import Metadata
 from fatwood.artifacts.activation import insert_statement
 from fatwood.artifacts.extensions import probe_extensions
 from fatwood.artifacts.inspect import inspect_file
+from fatwood.artifacts.sbom import SBOM_NAME, sbom
 from fatwood.artifacts.wheelfile import open_wheel, read_dist_info, read_split
 from fatwood.errors import BuildError
 from fatwood.machine.target import probe_target
@@ -71,8 +82,20 @@ def test_metadata(wheels):
     assert {"sm80", "sm-80", "sm90"} <= {*base.provides_extra}
 
 
+def test_each_wheel_has_its_own_bill_of_materials(wheels):
+    for name, wheel in (("demo", wheels.base), ("demo-sm90", wheels.parts[1])):
+        with open_wheel(wheel) as archive:
+            bill = read_dist_info(archive, SBOM_NAME)
+        assert json.loads(bill) == json.loads(sbom(name, "1.0+torch2.14.1", [BUNDLED], {}))
+
+
 def test_pip_installs_by_extra(tmp_path):
-    made = split(tmp_path, ["gfx90a", "gfx942"], usual_files)
+    def files(folder, archs):
+        return usual_files(folder, archs) | {".data/scripts/tool": b"#!python\n"}
+
+    made = split(tmp_path, ["gfx90a", "gfx942"], files)
+    scripts = [name for name in names(made.base) if name.endswith("tool")]
+    assert scripts == ["demo-1.0+torch2.14.1.data/scripts/tool"]
     pip = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-compile"]
     where = ["--find-links", made.base.parent, "--target", tmp_path / "site"]
     subprocess.run([*pip, *where, "demo[gfx942]"], check=True)
@@ -130,13 +153,17 @@ def test_other_files_that_differ(tmp_path):
     site = install(tmp_path / "site", made.base, *made.parts)
     source = "from demo import config; print(config.ARCH, config.__file__)"
     assert run_python(site, source, driver(tmp_path), "9.0") == f"sm_90 {site}/demo/config.py"
+    # Split alone, it has no config.py of its own, and the base's is for another architecture.
+    install(site, *split(tmp_path / "later", ["7.5"], files).parts)
+    assert "left from another build: sm_75" in run_python(site, source, tmp_path, "7.5")
 
 
-def test_code_that_the_loader_cannot_choose_is_refused(tmp_path):
+@pytest.mark.parametrize("name", ["demo/kernel.cubin", "demo/__init__.py", ".data/scripts/a.py"])
+def test_code_that_the_loader_cannot_choose_is_refused(tmp_path, name):
     def files(folder, archs):
-        return usual_files(folder, archs) | {"demo/kernel.cubin": str(archs[0]).encode()}
+        return usual_files(folder, archs) | {name: str(archs[0]).encode()}
 
-    with pytest.raises(BuildError, match=r"demo/kernel\.cubin differs"):
+    with pytest.raises(BuildError, match=f"{name} differs"):
         split(tmp_path, ["8.0", "9.0"], files)
 
 

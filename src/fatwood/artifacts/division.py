@@ -12,14 +12,16 @@ from fatwood.artifacts.wheelfile import dist_info_folder, open_wheel, unpack_whe
 from fatwood.errors import BuildError
 from fatwood.findings import Finding, facts
 
-_CODE_SUFFIXES = (".a", ".bc", ".co", ".cubin", ".fatbin", ".hsaco", ".ptx")
+_CODE_SUFFIXES = (".a", ".bc", ".co", ".cubin", ".fatbin", ".hsaco", ".ptx", ".py")
 
 
 @dataclass(frozen=True)
 class Unpacked:
     wheel: Path
     dist_info: Path
-    files: Mapping[str, Path]  # by their names when installed, without the .dist-info folder
+    files: Mapping[
+        str, Path
+    ]  # by their names when installed; those outside site-packages in .data/
     digests: Mapping[str, str]
     libraries: Mapping[str, Binary]  # those that are installed among the Python packages
 
@@ -27,7 +29,8 @@ class Unpacked:
 @dataclass(frozen=True)
 class Division:
     shared: Mapping[str, Path]
-    shared_libraries: Mapping[str, str]  # with their digests
+    shared_code: Mapping[str, str]  # with digests: what a build counts on finding in the base
+    has_libraries: bool
     moved: frozenset[str]  # each build keeps its own copy, and the loader chooses
     findings: tuple[Finding, ...]
 
@@ -37,13 +40,14 @@ def unpack(wheel: Path, folder: Path) -> Unpacked:
         dist_info = folder / dist_info_folder(archive)
         unpack_wheel(archive, folder)
     paths = (p for p in sorted(folder.rglob("*")) if p.is_file() and dist_info not in p.parents)
-    files = {path.relative_to(folder).as_posix(): path for path in paths}
+    data = f"{dist_info.stem}.data/"  # Its name has the version, and so the architecture.
+    files = {path.relative_to(folder).as_posix().replace(data, ".data/"): path for path in paths}
     libraries = {
         binary.name: binary
         for binary in read_folder_binaries(folder)
-        if binary.kind == "library" and not binary.name.startswith(f"{dist_info.stem}.data/")
+        if binary.kind == "library" and not binary.name.startswith(data)
     }
-    digests = {name: _digest(path) for name, path in files.items()}
+    digests = {name: file_digest(path) for name, path in files.items()}
     return Unpacked(wheel, dist_info, files, digests, libraries)
 
 
@@ -59,10 +63,11 @@ def divide(builds: Sequence[Unpacked], cpu: Unpacked | None) -> Division:
     shared = {name: path for name, path in files.items() if name not in moved}
     unlike = [name for name in shared if len(digests[name] - {None}) > 1]
     modules = {name for name in unlike if _is_inner_module(name, files)}
-    first = builds[0]
+    code = (name for name, path in shared.items() if name not in modules and _is_code(path))
     return Division(
         shared=shared,
-        shared_libraries={name: first.digests[name] for name in first.libraries if name in shared},
+        shared_code={name: max(filter(None, digests[name])) for name in code},
+        has_libraries=any(library.name in shared for library in libraries),
         moved=frozenset(moved | modules),
         findings=tuple(_check_unlike({n: files[n] for n in unlike if n not in modules})),
     )
@@ -77,14 +82,17 @@ def _dependents(libraries: Sequence[Binary], moved: set[str]) -> Iterator[str]:
 def _is_inner_module(name: str, files: Mapping[str, Path]) -> bool:
     """Whether it is imported only after the loader has started."""
     is_module = name.endswith(".py") and not name.endswith("/__init__.py")
-    return is_module and outermost_package(name, files) is not None
+    return (
+        is_module and not name.startswith(".data/") and outermost_package(name, files) is not None
+    )
 
 
 def _check_unlike(files: Mapping[str, Path]) -> Iterator[Finding]:
     if code := [name for name, path in files.items() if _is_code(path)]:
         raise BuildError.of(
             "cannot-split",
-            f"Cannot split this package: {code[0]} differs by architecture, and is no library",
+            f"Cannot split this package: {code[0]} differs by architecture, and the loader cannot "
+            "choose it",
             "Build it without `--split-arch`.",
             *code[1:5],
         )
@@ -103,6 +111,6 @@ def _is_code(path: Path) -> bool:
         return path.suffix in _CODE_SUFFIXES or file.read(len(ELF_MAGIC)) == ELF_MAGIC
 
 
-def _digest(path: Path) -> str:
+def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()

@@ -88,7 +88,7 @@ def _builds_in_use(loader: Path, target: Target) -> tuple[list[Path], list[Findi
         return [Path(choose(base, installed, os.environ).folder)], []
     except NoGpuError as error:
         warning = Finding("arch-not-chosen", "warning", error.problem, fix=error.advice)
-        return [Path(build.folder) for build in installed], [warning]
+        return [Path(build.folder) for build in installed.builds], [warning]
     except NoBuildError as error:
         return [], [Finding("no-kernel-image", "error", error.problem, fix=error.advice)]
 

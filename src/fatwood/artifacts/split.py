@@ -12,10 +12,12 @@ from typing import Any
 
 import msgspec
 from packaging.utils import canonicalize_name
+from packaging.version import Version
 
 from fatwood.artifacts.activation import loader_files, loader_package
-from fatwood.artifacts.division import Division, Unpacked, divide, unpack
+from fatwood.artifacts.division import Division, Unpacked, divide, file_digest, unpack
 from fatwood.artifacts.loader.choice import BASE_FILE, BUILD_FILE, CPU, Base, Build
+from fatwood.artifacts.sbom import SBOM_NAME, Bundled, sbom
 from fatwood.artifacts.wheel import (
     Content,
     format_json,
@@ -30,7 +32,7 @@ from fatwood.machine import arch as arch_module
 from fatwood.machine.arch import Arch, parse_arch, parse_arch_list
 from fatwood.tomlfile import read_table
 
-_PER_BUILD = ("archs", "toolchain", "environment")
+_PER_BUILD = ("archs", "edits", "toolchain", "environment", "python")
 _NEWEST_MAJOR = 29  # The loader gets lists of GPUs, so that it need not know the rules.
 _INHERITED_FIELDS = re.compile(
     rb"(?i)(?:metadata-version|author|home-page|project-url|license|requires-python)[\w-]*:"
@@ -63,8 +65,11 @@ class _Family:
     def write(self, package: str, like: Unpacked, files: Mapping[str, Content]) -> Path:
         """`like` gives the tags. Names in `files` may begin with `.dist-info/` or `.data/`."""
         stem = f"{package.replace('-', '_')}-{self.base.version}"
+        digests = {name: file_digest(one) for name, one in files.items() if isinstance(one, Path)}
+        bill = sbom(package, Version(self.base.version), _bundled(like), digests)
+        files = {**files, f".dist-info/{SBOM_NAME}": bill}
         named = {re.sub(r"^(?=\.(?:dist-info|data)/)", stem, n): c for n, c in files.items()}
-        wheel = self.out / f"{stem}-{like.wheel.name.split('-', 2)[2]}"
+        wheel = self.out / f"{stem}-{_tags(like)}"
         write_wheel(wheel, named, f"{stem}.dist-info", self.epoch)
         return wheel
 
@@ -98,14 +103,16 @@ def _describe(builds: Mapping[tuple[Arch, ...], Unpacked], division: Division) -
     name, version = canonicalize_name(project), f"{public}+{'.'.join(kept)}"
     # Builds of one source that were made on different days, or machines, still belong together.
     manifest = {key: value for key, value in _manifest(first).items() if key not in _PER_BUILD}
-    stamp = hashlib.sha256(format_json([version, manifest, division.shared_libraries])).hexdigest()
+    moved = sorted(division.moved)
+    identity = [version, _tags(first), manifest, moved, division.shared_code]
+    stamp = hashlib.sha256(format_json(identity)).hexdigest()
     return Base(
         name=name,
         version=version,
         vendor=archs[0].vendor,
         stamp=stamp,
-        files=sorted(division.moved),
-        has_libraries=bool(division.shared_libraries),
+        files=moved,
+        has_libraries=division.has_libraries,
         builds=[_describe_build(name, stamp, *pair) for pair in builds.items()],
         gpu_names=dict(_gpu_names()),
     )
@@ -141,10 +148,9 @@ def _write_base(
     family: _Family, builds: Mapping[tuple[Arch, ...], Unpacked], division: Division
 ) -> Path:
     base, first = family.base, next(iter(builds.values()))
-    files: dict[str, Content] = {
-        name.removeprefix(first.dist_info.stem): path for name, path in division.shared.items()
-    }
-    files |= loader_files(base.name, division.shared, division.moved)
+    files: dict[str, Content] = dict(division.shared)
+    importable = {name: path for name, path in division.shared.items() if name[0] != "."}
+    files |= loader_files(base.name, importable, division.moved)
     fields = base._asdict() | {"builds": [build._asdict() for build in base.builds]}
     files[f"{loader_package(base.name)}/{BASE_FILE}"] = format_json(fields, indent=None)
     if cpu := family.cpu:
@@ -198,6 +204,19 @@ def _own_files(base: Base, whole: Unpacked, build: Build) -> dict[str, Content]:
 def _dist_info_files(whole: Unpacked) -> dict[str, Content]:
     paths = (path for path in whole.dist_info.rglob("*") if path.is_file())
     return {f".dist-info/{path.relative_to(whole.dist_info)}": path for path in paths}
+
+
+def _tags(whole: Unpacked) -> str:
+    return whole.wheel.name.split("-", 2)[2]
+
+
+def _bundled(whole: Unpacked) -> Iterator[Bundled]:
+    """Other projects' sources, by the whole wheel's bill of materials."""
+    for one in json.loads((whole.dist_info / SBOM_NAME).read_bytes())["components"]:
+        if one["bom-ref"].startswith("source:"):
+            path = one["evidence"]["occurrences"][0]["location"] if "evidence" in one else ""
+            repository = one["externalReferences"][0]["url"] if "externalReferences" in one else ""
+            yield Bundled(one["name"], one.get("version", ""), path, repository)
 
 
 def _manifest(whole: Unpacked) -> dict[str, Any]:

@@ -60,6 +60,7 @@ class Plan:
     toolchain: ToolchainPlan
     libraries: LibraryPlan
     findings: tuple[Finding, ...]
+    situation: Situation
 
     @property
     def cmake(self) -> CMake | None:
@@ -241,7 +242,7 @@ def _plan(
     )
     return Plan(
         source, settings, request.environ, request.target, torch, request.gpus, archs,
-        recipe, resolved, toolchain, libraries, findings,
+        recipe, resolved, toolchain, libraries, findings, situation,
     )  # fmt: skip
 
 

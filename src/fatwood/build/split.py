@@ -88,6 +88,7 @@ def _parts(plan: Plan) -> Iterator[Plan]:
             without=plan.settings.without,
             archs=archs,
             torch=plan.torch.version,
+            situation=plan.situation,
         )
         yield replace(plan, archs=archs, resolved=resolved)
 

@@ -14,6 +14,7 @@ from .gpus import probe_gpus
 BASE_FILE = "base.json"
 BUILD_FILE = "build.json"
 CPU = "cpu"
+FORMAT = 1
 
 
 class Build(NamedTuple):
@@ -34,6 +35,7 @@ class Base(NamedTuple):
     has_libraries: bool
     builds: Sequence[Build]  # those that were made with it, installed or not
     gpu_names: Mapping[str, str]
+    format: int = FORMAT
 
 
 class NoBuildError(ImportError):
@@ -51,26 +53,40 @@ class NoGpuError(NoBuildError):
 
 def read_base(loader_folder: str) -> Base:
     fields = _read_json(os.path.join(loader_folder, BASE_FILE))
+    if fields.get("format", FORMAT) != FORMAT:
+        raise ValueError("a newer fatwood split it")
     return Base(**{**fields, "builds": [Build(**one) for one in fields["builds"]]})
 
 
-def find_builds(base: Base, import_path: Iterable[str]) -> list[Build]:
-    """Those that belong to this base. Upgrading it leaves the old ones behind."""
+class Installed(NamedTuple):
+    builds: Sequence[Build]
+    strangers: Collection[str]  # the architectures of builds that belong to another base
+
+    def __str__(self) -> str:
+        archs = ", ".join(build.arch for build in self.builds) or "none"
+        others = ", ".join(sorted(self.strangers))
+        return f"installed: {archs}" + (f"; left from another build: {others}" if others else "")
+
+
+def find_builds(base: Base, import_path: Iterable[str]) -> Installed:
+    """Upgrading the base leaves the old builds behind, and they must not be loaded."""
     prefixes = (os.path.join(folder, base.name.replace("-", "_")) for folder in import_path)
     paths = (p for one in prefixes for p in glob.glob(f"{glob.escape(one)}.*/{BUILD_FILE}"))
     found: dict[str, Build] = {}
+    seen = set()
     for path in paths:
         fields = _read_json(path)
-        if fields.get("stamp") == base.stamp:
+        seen.add(fields["arch"])
+        if fields["stamp"] == base.stamp:
             folder = os.path.abspath(os.path.dirname(path))
             found.setdefault(fields["arch"], Build(**{**fields, "folder": folder}))
-    return sorted(found.values())
+    return Installed(sorted(found.values()), seen - found.keys())
 
 
-def choose(base: Base, installed: Sequence[Build], environ: Mapping[str, str]) -> Build:
+def choose(base: Base, installed: Installed, environ: Mapping[str, str]) -> Build:
     variable, wanted = _override(base, environ)
     if wanted:
-        named = [build for build in installed if build.arch == wanted]
+        named = [build for build in installed.builds if build.arch == wanted]
         if named:
             return named[0]
         if wanted == CPU:
@@ -80,13 +96,13 @@ def choose(base: Base, installed: Sequence[Build], environ: Mapping[str, str]) -
     gpus = probe_gpus(base.vendor, environ)
     if gpus:
         return _serving(base, installed, gpus, "this machine has")
-    for_gpus = [build for build in installed if build.arch != CPU]
-    for candidates in (for_gpus, [build for build in installed if build.arch == CPU]):
+    for_gpus = [build for build in installed.builds if build.arch != CPU]
+    for candidates in (for_gpus, [build for build in installed.builds if build.arch == CPU]):
         if len(candidates) == 1:
             return candidates[0]
     offered = ", ".join(build.package for build in base.builds)
     advice = "Set FATWOOD_ARCH to one of them." if for_gpus else f"Install one of: {offered}."
-    raise NoGpuError(f"{base.name} sees no GPU to choose a build by {_listing(installed)}", advice)
+    raise NoGpuError(f"{base.name} sees no GPU to choose a build by ({installed})", advice)
 
 
 def best_build(builds: Iterable[Build], gpus: Collection[str]) -> Build | None:
@@ -103,24 +119,33 @@ def best_build(builds: Iterable[Build], gpus: Collection[str]) -> Build | None:
 def _override(base: Base, environ: Mapping[str, str]) -> tuple[str, str | None]:
     own = f"{base.name.upper().replace('-', '_')}_HIP_ARCH"
     for variable in [own, "FATWOOD_ARCH"] if base.vendor == "rocm" else ["FATWOOD_ARCH"]:
-        words = re.findall(r"[^\s,;]+", environ.get(variable, "").lower())
+        text = environ.get(variable, "").lower()
+        product = "".join(text.split())
+        if product in base.gpu_names:
+            return variable, base.gpu_names[product]
+        words = re.findall(r"[^\s,;]+", text)
         # A list, `all` or `native` is meant for `fatwood build`, which reads the same variable.
         if len(words) == 1 and words[0] not in ("all", "native"):
             word = re.sub(r":.*|\+ptx$", "", words[0])
             number = re.fullmatch(r"(?:sm_?)?(\d+)\.?(\d[af]?)", word)
-            return variable, f"sm_{number[1]}{number[2]}" if number else base.gpu_names.get(
-                word, word
-            )
+            return variable, f"sm_{number[1]}{number[2]}" if number else word
     return "", None
 
 
-def _serving(base: Base, installed: Sequence[Build], gpus: Collection[str], why: str) -> Build:
-    chosen = best_build(installed, gpus)
+def _serving(base: Base, installed: Installed, gpus: Collection[str], why: str) -> Build:
+    chosen = best_build(installed.builds, gpus)
     if chosen:
         return chosen
     archs = " and ".join(sorted(gpus))
-    problem = f"No installed build of {base.name} runs on {archs}, which {why}"
-    raise NoBuildError(f"{problem} {_listing(installed)}", _advice(base, gpus))
+    problem = f"No installed build of {base.name} runs on {archs}, which {why} ({installed})"
+    advice = _advice(base, gpus)
+    if set(gpus).intersection(installed.strangers):  # pip may think that it has the package.
+        advice += (
+            " Take the base wheel from the same build, and pass pip `--force-reinstall --no-deps`."
+        )
+    if any(build.arch == CPU for build in installed.builds):
+        advice += " Or set FATWOOD_ARCH=cpu, to do without the GPU code."
+    raise NoBuildError(problem, advice)
 
 
 def _advice(base: Base, gpus: Collection[str]) -> str:
@@ -142,10 +167,6 @@ def _advice(base: Base, gpus: Collection[str]) -> str:
         f"The package {base.name}-{re.sub('[_-]', '', archs)} was not built with this one: "
         f"run `fatwood build` on {base.name} with `--split-arch --arch {archs}`."
     )
-
-
-def _listing(installed: Sequence[Build]) -> str:
-    return f"(installed for this version: {', '.join(one.arch for one in installed) or 'none'})"
 
 
 def _read_json(path: str) -> Any:

@@ -38,11 +38,16 @@ def probe_gpus(vendor: str, environ: Mapping[str, str]) -> set[str]:
 def _probe_nvidia(environ: Mapping[str, str]) -> Sequence[Gpu]:
     gpus, listed = _ask_nvml(), environ.get("CUDA_VISIBLE_DEVICES")
     # Only CUDA knows how it numbers unlike GPUs, and some systems have it without NVML.
-    if gpus is None or (listed and len({gpu.arch for gpu in gpus}) > 1):
+    if _can_start_python() and (gpus is None or (listed and len({gpu.arch for gpu in gpus}) > 1)):
         answer = _ask([sys.executable, "-I", "-S", "-c", _ASK_CUDA], environ)
         if answer is not None:
             return [Gpu(arch, "") for arch in answer.split()]
     return _visible(gpus or [], None if listed and "MIG-" in listed else listed)
+
+
+def _can_start_python() -> bool:
+    """In a frozen or an embedding program, `sys.executable` would start that program again."""
+    return os.path.basename(sys.executable or "").startswith(("python", "pypy"))
 
 
 def _ask_nvml() -> list[Gpu] | None:

@@ -8,7 +8,13 @@ import importlib
 import os
 import sys
 from collections.abc import Mapping
-from importlib.machinery import FileFinder, ModuleSpec, SourceFileLoader, all_suffixes
+from importlib.machinery import (
+    ExtensionFileLoader,
+    FileFinder,
+    ModuleSpec,
+    SourceFileLoader,
+    all_suffixes,
+)
 from importlib.util import spec_from_file_location
 from typing import Any
 
@@ -96,13 +102,20 @@ def _redirect_finders(places: Mapping[str, str | None]) -> None:
 
 
 def _redirect_paths(places: Mapping[str, str | None]) -> None:
-    """For a library that is opened by its path, as `torch.ops.load_library` does."""
+    """For a library that is opened by its path, as by `torch.ops.load_library` or a spec."""
     by_path = {os.path.realpath(os.path.join(_ROOT, name)): place for name, place in places.items()}
-    load = ctypes.CDLL.__init__
+    load, create = ctypes.CDLL.__init__, ExtensionFileLoader.create_module
+
+    def chosen(path: Any) -> Any:
+        is_path = path and os.sep in os.fsdecode(path)
+        return (is_path and by_path.get(os.path.realpath(os.fsdecode(path)))) or path
 
     def load_chosen(library: ctypes.CDLL, name: Any, *arguments: Any, **options: Any) -> None:
-        if name and os.sep in os.fsdecode(name):
-            name = by_path.get(os.path.realpath(os.fsdecode(name))) or name
-        load(library, name, *arguments, **options)
+        load(library, chosen(name), *arguments, **options)
 
+    def create_chosen(loader: ExtensionFileLoader, spec: ModuleSpec) -> Any:
+        spec.origin = chosen(spec.origin)
+        return create(loader, spec)
+
+    setattr(ExtensionFileLoader, "create_module", create_chosen)  # noqa: B010
     setattr(ctypes.CDLL, "__init__", load_chosen)  # noqa: B010
