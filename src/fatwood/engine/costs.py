@@ -19,6 +19,7 @@ _GUESSES = {
     Tool.PTXAS: (3.0, 400 * _MIB),
     Tool.FATBINARY: (0.1, 100 * _MIB),
     Tool.HOST: (8.0, 900 * _MIB),
+    Tool.PRECOMPILE: (12.0, 1000 * _MIB),
     Tool.AS_WRITTEN: (8.0, 900 * _MIB),
     Tool.DEVICE: (15.0, 1200 * _MIB),
     Tool.DEVICE_AS_WRITTEN: (15.0, 1200 * _MIB),

@@ -107,6 +107,12 @@ def search_flags(options: Iterable[Option]) -> tuple[str, ...]:
     return (*code_flags(options), *words_of(o for o in options if o.name in SEARCH_OPTIONS))
 
 
+def reading_stdin(argv: Sequence[str], cwd: Path) -> tuple[str, ...]:
+    """The same call, for C++ on standard input."""
+    options = (option for option in parse_gcc(argv[1:], cwd) if option.name not in ("", "-x"))
+    return (argv[0], *words_of(options), "-x", "c++", "-")
+
+
 def split_compile(compiler: str, options: Sequence[Option]) -> tuple[Step, Step, Step]:
     """Preprocessing, then two ways to go on: from its output, or from the project's files."""
     require_supported(options)

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from fatwood.engine import gcc
+from fatwood.engine import gcc, hoist
 from fatwood.engine.calls import NotUnderstoodError, Result, format_depfile, values_of
 from fatwood.engine.costs import Costs
 from fatwood.engine.executor import OutOfMemoryError
@@ -142,13 +142,19 @@ class Handler:
         has_device = call.is_nvcc or any(step.tool == Tool.DEVICE for step in steps)
         is_cxx = has_device or gcc.language_of(call.compiler, prepared.options) == "c++"
         trims = is_cxx and not exact and all(gcc.may_trim(step.argv) for step in steps)
-        # The thread count is written into a cubin, and a reproducible build must not depend on it.
+        # A cubin holds its thread count, and an object shows whether its header was precompiled.
+        may_vary = not exact and "SOURCE_DATE_EPOCH" not in call.env
         assembling = [step for step in steps if step.tool == Tool.PTXAS]
-        spreads = bool(assembling) and not exact and "SOURCE_DATE_EPOCH" not in call.env
+        spreads = bool(assembling) and may_vary
         for step in assembling[:1]:
             ptxas = shutil.which(step.argv[0], path=step.env.get("PATH")) or step.argv[0]
             spreads = spreads and await self.shared.tools.has_option(ptxas, "--split-compile")
-        return Shortcuts(trims, trims and has_device, spreads)
+        hoists = (
+            (trims and may_vary and not has_device and not self.shared.executor.has_cluster)
+            and hoist.is_pytorch_itself(call.arguments)
+            and await self.shared.tools.has_option(call.compiler, "-dumpspecs")  # only gcc
+        )
+        return Shortcuts(trims, trims and has_device, spreads, hoists)
 
     def _note_inputs(self, job: Job, prepared: Prepared) -> None:
         notes = job.notes[Tool.PREPROCESS]

@@ -15,6 +15,7 @@ from fatwood.engine.calls import NotUnderstoodError, Result
 from fatwood.engine.costs import Costs
 from fatwood.engine.executor import Command, Executor
 from fatwood.engine.journal import Journal, StepRecord
+from fatwood.engine.precompiled import Precompiled
 from fatwood.engine.prepare import Prepared
 from fatwood.engine.scheduler import Scheduler, Ticket
 from fatwood.engine.shortcuts import EXACT, Shortcuts
@@ -26,7 +27,7 @@ from fatwood.engine.witness import Witness
 
 # Cheap steps go first if they find errors early, show how big a file is, or end a call.
 HEAD_START_SECONDS = {Tool.PREPROCESS: 1e5, Tool.CUDAFE: 2e5, Tool.FATBINARY: 3e5, Tool.LINK: 3e5}
-HEAD_START_SECONDS[Tool.EMBED] = 3e5
+HEAD_START_SECONDS |= {Tool.EMBED: 3e5, Tool.PRECOMPILE: 2e5}
 _CLOCK_SLACK_NS = 20_000_000  # File times come from a coarser clock than ours.
 
 
@@ -38,6 +39,7 @@ class Note(msgspec.Struct, frozen=True):
     included: list[str] = []
     trimmed: bool = False
     may_use_globals: bool = False
+    prelude: tuple[int, int] | None = None
 
 
 class StepFailedError(Exception):
@@ -63,6 +65,9 @@ class Shared:
     locks: weakref.WeakValueDictionary[object, asyncio.Lock] = field(
         default_factory=weakref.WeakValueDictionary
     )
+
+    def __post_init__(self) -> None:
+        self.precompiled = Precompiled(self.scratch)
 
     def lock(self, name: object) -> asyncio.Lock:
         return self.locks.setdefault(name, asyncio.Lock())
@@ -99,9 +104,7 @@ class Job:
             self.shared.journal.drop(record)
         self._records = {}
         for step in steps:
-            predicted = self._seconds(step), self.costs.memory_bytes(self.source, step)
-            self._records[step] = StepRecord(self.source, step.tool, step.variant, *predicted)
-            self.shared.journal.plan(self._records[step], self.name)
+            self._enter(step)
 
     def restart(self, steps: Sequence[Step], shortcuts: Shortcuts, *, reads_cache: bool) -> None:
         self._shortcuts, self._reads_cache = shortcuts, reads_cache
@@ -131,8 +134,8 @@ class Job:
             await asyncio.gather(*tasks.values(), return_exceptions=True)
 
     async def run_uncached(self, step: Step) -> Result:
-        self.plan([step])
-        return await self._execute(step, step.argv, {})
+        self.plan([])
+        return await self._run_extra(step)
 
     async def fetch(self, name: str) -> None:
         """Make sure that a step's output is in the scratch folder."""
@@ -143,6 +146,15 @@ class Job:
                 if not await asyncio.to_thread(self.shared.store.unpack, entry, self.scratch):
                     raise EvictedError
                 self._on_disk.update(entry.files)
+
+    def _enter(self, step: Step) -> None:
+        predicted = self._seconds(step), self.costs.memory_bytes(self.source, step)
+        self._records[step] = StepRecord(self.source, step.tool, step.variant, *predicted)
+        self.shared.journal.plan(self._records[step], self.name)
+
+    async def _run_extra(self, step: Step) -> Result:
+        self._enter(step)
+        return await self._execute(step, step.argv, {})
 
     async def _obtain(self, step: Step) -> None:
         files = {name: self._entries[name].files[name][1] for name in step.inputs}
@@ -196,6 +208,8 @@ class Job:
         else:
             if not step.reads_project or self.shared.executor.has_cluster:
                 await asyncio.gather(*map(self.fetch, step.inputs))
+            if step.tool == Tool.HOST and (prelude := self._notes_of[step.inputs[0]].prelude):
+                await self.shared.precompiled.apply(step, prelude, self.scratch, self._run_extra)
             result = await self._execute(step, self._argv(step), inputs)
             note = Note(self.prepared.paths.fixed(result.output))
             may_keep = self._key_is_complete(step)
@@ -222,13 +236,15 @@ class Job:
 
     async def _preprocess(self, step: Step, inputs: Mapping[str, str]) -> tuple[Result, Note]:
         cwd, paths, env = self.prepared.call.cwd, self.prepared.paths, self._env(step)
+        command = (*self._argv(step), "-fno-working-directory")
         order = preprocess.Order(
-            command=(*self._argv(step), "-fno-working-directory"),
+            command=command,
             output=str(self.scratch / step.outputs[0]),
             roots=paths.roots,
             trim=self._shortcuts.trims(step),
             is_device_pass=bool(step.variant),
             cache=str(self.shared.store.cache),
+            hoist_command=gcc.reading_stdin(command, cwd) if self._shortcuts.hoists else (),
         )
         folders = await self.shared.tools.search_folders(step.argv, cwd, env)
         result = await self._execute(step, preprocess.command_for(order), inputs)
@@ -250,7 +266,8 @@ class Job:
         )
         fixed = [*map(paths.fixed, included)]
         output = paths.fixed(result.output)
-        return result, Note(output, witness, fixed, report.trimmed, report.may_use_globals)
+        found = (report.trimmed, report.may_use_globals, report.prelude)
+        return result, Note(output, witness, fixed, *found)
 
     async def _execute(self, step: Step, argv: Sequence[str], inputs: Mapping[str, str]) -> Result:
         record = self._records[step]

@@ -5,14 +5,16 @@ It is a process of its own so that trimming uses the cores, and counts against t
 
 import functools
 import gc
+import itertools
 import re
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 
 import msgspec
 
+from fatwood.engine import hoist
 from fatwood.engine.paths import CUDA, PYTHON, SOURCE, TOOLCHAIN, TORCH, PathMap
 from fatwood.engine.store import Store, digest_file, digest_of
 from fatwood.engine.trim.text import Origin, Preprocessed
@@ -37,6 +39,7 @@ class Order(msgspec.Struct, frozen=True):
     trim: bool
     is_device_pass: bool
     cache: str
+    hoist_command: tuple[str, ...] = ()  # preprocesses standard input with the same options
 
 
 class Report(msgspec.Struct, frozen=True):
@@ -44,6 +47,7 @@ class Report(msgspec.Struct, frozen=True):
     trimmed: bool
     embeds_files: bool
     may_use_globals: bool  # a guess at whether its kernels refer to a string or a device variable
+    prelude: tuple[int, int] | None  # the span of the text that it shares with other files
 
 
 def command_for(order: Order) -> tuple[str, ...]:
@@ -61,7 +65,8 @@ def read_report(order: Order) -> Report:
 @functools.cache
 def program_digest() -> str:
     here = Path(__file__)
-    return digest_of(*map(digest_file, [here, *sorted(here.with_name("trim").glob("*.py"))]))
+    parts = [here, here.with_name("hoist.py"), *sorted(here.with_name("trim").glob("*.py"))]
+    return digest_of(*map(digest_file, parts))
 
 
 def main() -> None:
@@ -85,12 +90,37 @@ def main() -> None:
         text = file.only(spans, rename)
     else:
         text = file.renamed(rename)
+    prelude = None
+    if order.hoist_command and not trimmed and (parts := _hoisted(order, text, entered, rename)):
+        title = text[: text.index("\n") + 1]  # The first marker names the object's source.
+        text, trimmed = "".join((title, *parts)), True
+        prelude = len(title), len(title) + len(parts[0])
     Path(order.output).write_bytes(text.encode("latin-1"))
     included = [_unquoted(name) for name in entered if not name.startswith("<")]
-    report = Report(
-        included, trimmed, ".incbin" in text or ".include " in text, _may_use_globals(file, rename)
-    )
+    embeds_files = ".incbin" in text or ".include " in text
+    may_use_globals = order.is_device_pass and _may_use_globals(file, rename)
+    report = Report(included, trimmed, embeds_files, may_use_globals, prelude)
     Path(f"{order.output}.report").write_bytes(msgspec.msgpack.encode(report))
+
+
+def _hoisted(
+    order: Order, text: str, included: Collection[str], rename: Callable[[str], str]
+) -> tuple[str, str] | None:
+    """A stored prelude needs no witness: it is used only if the file holds its every line."""
+    store = Store(Path(order.cache))
+    options = [*map(PathMap(order.roots).fixed, order.hoist_command)]
+    for source in itertools.islice(hoist.preludes_within(included), 2):
+        key = digest_of(program_digest(), options, source)
+        stored = entry.note.decode("latin-1") if (entry := store.find(key)) else None
+        if stored and (rest := hoist.remainder(text, stored)) is not None:
+            return stored, rest
+        ran = subprocess.run(order.hoist_command, input=source.encode(), capture_output=True)
+        fresh = hoist.without_nesting(Preprocessed(ran.stdout.decode("latin-1")).renamed(rename))
+        if not ran.returncode and fresh != stored:
+            store.put(key, fresh.encode("latin-1"))
+            if (rest := hoist.remainder(text, fresh)) is not None:
+                return fresh, rest
+    return None
 
 
 def _may_use_globals(file: Preprocessed, rename: Callable[[str], str]) -> bool:

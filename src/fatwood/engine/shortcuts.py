@@ -9,6 +9,7 @@ class Shortcuts(NamedTuple):
     trims_host: bool
     trims_device: bool
     spreads: bool = False  # a file's kernels over idle cores
+    hoists: bool = False  # shared headers to the front, where they can be precompiled
 
     def trims(self, step: Step) -> bool:
         return self.trims_device if step.variant else self.trims_host
@@ -16,7 +17,7 @@ class Shortcuts(NamedTuple):
     def after_error(self, step: Step, output: str) -> "Shortcuts | None":
         """None if trimming cannot be to blame. Device code, the costly part, is redone last."""
         if step.tool in (Tool.CUDAFE, Tool.HOST) and self.trims_host:
-            return self._replace(trims_host=False)
+            return self._replace(trims_host=False, hoists=False)
         parsers = (Tool.CUDAFE, Tool.CICC, Tool.DEVICE, Tool.HOST)
         parses = step.tool in parsers or "Unresolved extern" in output
         return (

@@ -14,6 +14,7 @@ class Tool(StrEnum):
     PTXAS = "ptxas"
     FATBINARY = "fatbinary"
     HOST = "host"  # compiles preprocessed text
+    PRECOMPILE = "precompile"  # the text that many host compiles begin with
     AS_WRITTEN = "as-written"  # the host compiler on the project's own files
     DEVICE = "device"  # clang for one AMD target, on preprocessed text
     DEVICE_AS_WRITTEN = "device-as-written"
