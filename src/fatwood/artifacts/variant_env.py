@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fatwood.artifacts.variants import Variant
-from fatwood.errors import InputError
+from fatwood.errors import FatwoodError, InputError
 
 _ROCM_VARIABLES = ("ROCM_PATH", "HIP_PATH", "HSA_PATH")
 
@@ -34,6 +34,9 @@ def variant_assignments(variant: Variant, environ: Mapping[str, str]) -> tuple[A
     if re.search("[:;]", folder):
         summary = f"{folder} holds `:` or `;`, which would split it in a search path"
         raise InputError.of("bad-setting", summary, "Keep the store in another folder.")
+    if not libraries[0].is_dir():
+        summary = f"{variant.name} has no lib/"
+        raise FatwoodError.of("bad-variant", summary, "Download or build it again.")
     assignments = [
         Assignment("LIBTORCH", folder),  # tch-rs
         Assignment("LIBTORCH_PATH", folder),  # flodl

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import tempfile
@@ -20,24 +19,26 @@ from fatwood.artifacts.loading import skipped
 from fatwood.build import container_access as access
 from fatwood.build import container_python as pythons
 from fatwood.build.contained import Answer, Request, parse_answer
-from fatwood.build.dockerfile import rocm_version, system_layers, with_local_gpus
+from fatwood.build.container_image import rocm_version, system_layers, with_local_gpus
 from fatwood.build.pipeline import BuildResult
 from fatwood.build.plan import Limits, Say, probe_limits, require_linux
 from fatwood.build.preview import Preview
+from fatwood.build.repeat import repeated_request
 from fatwood.build.running import Watcher
 from fatwood.build.settings import Settings
+from fatwood.diagnose.redact import redact
 from fatwood.errors import BuildError, FatwoodError, InputError
 from fatwood.findings import Finding, worst_first
 from fatwood.machine.environments import install_wheel
-from fatwood.machine.resources import format_size
 from fatwood.machine.target import Target, active_python, probe_target
+from fatwood.recipes.releases import named_recipe
 from fatwood.toolchain.containers import (
     Container,
     Runtime,
     build_image,
+    failure,
     has_image,
     image_name,
-    last_lines,
     running,
 )
 from fatwood.toolchain.dockerfile import host_like_image, rocm_image, system_stage
@@ -87,7 +88,11 @@ def preview_in_container(
     if not has_image(runtime, plan.container.image):
         note = skipped("The checks need the container's image, which a dry run does not build")
         downloads = (f"the image {plan.base}, and the compilers that it lacks",)
-        return Preview((), plan.limits, downloads, None, (note,))
+        arch = plan.settings.arch
+        archs = [] if arch == "native" else [arch] if arch == "all" else list(map(str, arch))
+        sources = [redact(spec) for spec in plan.specs]
+        known = ({"source": source, "archs": archs, "image": plan.base} for source in sources)
+        return Preview(tuple(map(dict, known)), plan.limits, downloads, None, (note,))
     preview = _ask(plan, plan.container, watcher, dry_run=True).preview
     assert preview
     return replace(preview, plans=tuple(one | {"image": plan.base} for one in preview.plans))
@@ -95,14 +100,11 @@ def preview_in_container(
 
 def _plan(specs: Sequence[str], settings: Settings, runtime: Runtime) -> _Plan:
     require_linux()
+    specs, settings = repeated_request(specs, settings)  # Its inputs must be mounted.
     own, limits = probe_target(sys.executable), probe_limits(settings)
     targets = tuple(map(probe_target, settings.python or [active_python(os.environ)]))
-    if settings.install and (len(targets) > 1 or settings.torch or not targets[0].torch):
-        raise InputError.of(
-            "bad-setting",
-            "With a container, `--install` takes one Python, and builds for the torch that it has",
-            "Install torch there and leave out `--torch`, or leave out `--install`.",
-        )
+    if settings.install:
+        _require_installable(specs, settings, targets)
     settings = with_local_gpus(settings)
     rocm = rocm_version(settings, targets[0])
     base = settings.image or (rocm_image(rocm) if rocm else host_like_image())
@@ -111,6 +113,20 @@ def _plan(specs: Sequence[str], settings: Settings, runtime: Runtime) -> _Plan:
     memory_bytes = max(limits.memory_bytes, _LEAST_MEMORY_BYTES)
     container = Container(runtime, image_name(dockerfile), memory_bytes, settings.offline)
     return _Plan(tuple(specs), settings, limits, own, targets, base, dockerfile, container)
+
+
+def _require_installable(
+    specs: Sequence[str], settings: Settings, targets: Sequence[Target]
+) -> None:
+    """The container sees the environment read-only, so the wheels are installed afterwards."""
+    is_torch = any(named_recipe(spec, settings.recipe) for spec in specs)
+    is_for_one = len(targets) == 1 and targets[0].torch and not settings.torch
+    if is_torch or not is_for_one or settings.format not in (None, "wheel"):
+        raise InputError.of(
+            "bad-setting",
+            "With a container, `--install` takes an extension's wheel, for one Python's own torch",
+            "Leave out `--install`, and install the result yourself.",
+        )
 
 
 def _provision_image(plan: _Plan, say: Say) -> tuple[Container, tuple[Finding, ...]]:
@@ -145,6 +161,7 @@ def _ask(plan: _Plan, container: Container, watcher: Watcher, *, dry_run: bool) 
         source=access.absolute_place(plan.settings.source),
         shared_cache=access.absolute_place(plan.settings.shared_cache),
         jobs=plan.limits.cores,  # A container is outside our cgroup and affinity.
+        env=access.absolute_variables(plan.settings.env),
         install=False,
     )
     request = Request(tuple(map(access.absolute_spec, plan.specs)), settings, variables, dry_run)
@@ -191,8 +208,7 @@ def _converse(
         if answer.error:
             raise answer.error
         if not (answer.result or answer.preview):
-            errors.seek(0)
-            raise _failure(container, process.returncode, last_lines(errors.read()))
+            raise failure(container, process.returncode, errors)
     return answer
 
 
@@ -205,19 +221,6 @@ def _relay(answer: Answer, watcher: Watcher) -> Answer | None:
     else:
         return answer
     return None
-
-
-def _failure(container: Container, status: int, lines: Sequence[str]) -> BuildError:
-    if status == 128 + signal.SIGKILL:
-        limit = format_size(container.memory_bytes)
-        summary = f"The container was killed, probably for using more than {limit} of memory"
-        return BuildError.of("out-of-memory", summary, "Raise `--memory`, and run it again.")
-    return BuildError.of(
-        "container-failed",
-        f"The container ended with status {status} before the build did",
-        f"Use an image with glibc for this CPU, and a {container.runtime} on this machine.",
-        *lines,
-    )
 
 
 def _check_fit(artifacts: Sequence[Path], target: Target, base: str) -> Iterator[Finding]:

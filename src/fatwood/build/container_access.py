@@ -10,9 +10,9 @@ from fatwood.build.settings import Settings
 from fatwood.folders import cache_folder, home_folder
 from fatwood.machine.index import probe_index
 from fatwood.machine.target import Target
-from fatwood.recipes.git import probe_checkout
 from fatwood.recipes.lookup import read_recipe
 from fatwood.recipes.project import is_project
+from fatwood.recipes.trees import list_folder
 from fatwood.toolchain.containers import Mount
 from fatwood.toolchain.cuda_toolkits import probe_pinned_toolkit, probe_toolkits
 
@@ -39,8 +39,7 @@ def passed_variables(environ: Mapping[str, str]) -> dict[str, str]:
     }
     own = {"FATWOOD_HOME": str(home_folder()), "FATWOOD_CACHE": str(cache_folder())}
     kept = {name: value for name, value in environ.items() if _PASSED_ON.fullmatch(name)}
-    own |= {"DESTDIR": os.path.abspath(kept["DESTDIR"])} if kept.get("DESTDIR") else {}
-    return kept | {name: value for name, value in pip.items() if value} | own
+    return absolute_variables(kept) | {name: value for name, value in pip.items() if value} | own
 
 
 def local_path(spec: str) -> Path | None:
@@ -67,7 +66,8 @@ def input_paths(specs: Iterable[str], settings: Settings, env: Mapping[str, str]
     for path in filter(None, map(local_path, (*specs, settings.source or ""))):
         folder = path.parent if path.name in ("setup.py", "pyproject.toml") else path
         yield folder
-        if folder.is_dir() and (checkout := probe_checkout(folder)):
+        # The project may use its neighbours in a checkout, and setup.py may ask git.
+        for checkout in list_folder(folder.resolve()).checkouts if is_project(folder) else ():
             yield from (checkout.root, checkout.git_dir, checkout.common_dir)
     yield from (*settings.patch, *settings.recipe)
     yield from (Path(patch) for path in settings.recipe for patch in read_recipe(path).patches)
@@ -88,7 +88,12 @@ def state_folders(settings: Settings) -> Iterator[Path]:
 
 
 def output_folders(settings: Settings) -> list[Path]:
-    return [settings.out, *map(Path, filter(None, [os.environ.get("DESTDIR")]))]
+    destdir = {**os.environ, **settings.env}.get("DESTDIR")
+    return [settings.out, *([Path(destdir)] if destdir else [])]
+
+
+def absolute_variables(env: Mapping[str, str]) -> dict[str, str]:
+    return {k: os.path.abspath(v) if k == "DESTDIR" and v else v for k, v in env.items()}
 
 
 def mounts_in_place(paths: Iterable[Path], *, writable: bool = False) -> list[Mount]:

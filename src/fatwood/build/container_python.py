@@ -8,7 +8,7 @@ import importlib.metadata
 import json
 import os
 import site
-import subprocess
+import tempfile
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -18,7 +18,7 @@ from fatwood.folders import home_folder
 from fatwood.machine.kept import kept_folder, short_key
 from fatwood.machine.target import Target
 from fatwood.toolchain.conda import install_conda_packages
-from fatwood.toolchain.containers import Container, running
+from fatwood.toolchain.containers import RUNTIME_FAILED, Container, failure, running
 from fatwood.toolchain.programs import run_or_raise
 from fatwood.toolchain.store import toolchains_folder
 
@@ -61,11 +61,14 @@ def python_inside(container: Container, target: Target, say: Say) -> Path:
     """The target's interpreter if it works in the image, else a portable one with its packages."""
     expected = json.dumps([target.python_abi, list(map(str, _package_folders(target)))])
     command: list[str | Path] = [target.python, "-c", _WORKS_AS_HERE, expected]
-    quiet = dict.fromkeys(("stdout", "stderr"), subprocess.DEVNULL)
     small = replace(container, memory_bytes=2**28)  # A tight `--memory` is not Python's fault.
-    with running(small, command, python_variables(), **quiet) as process:
-        if not process.wait():
-            return target.python
+    with tempfile.TemporaryFile() as log:
+        with running(small, command, python_variables(), stdout=log, stderr=log) as process:
+            status = process.wait()
+        if status == RUNTIME_FAILED:
+            raise failure(small, status, log)
+    if not status:
+        return target.python
     say(f"{target.python} does not work in this image, so a portable Python stands in for it")
     return _stand_in(target, say)
 

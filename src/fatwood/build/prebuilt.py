@@ -60,6 +60,9 @@ def choose_prebuilt(
     offers = list(_offers(asked))
     newest = offers[0].version
     if asked and asked.local:
+        if settings.cpu or settings.cuda or settings.rocm:
+            summary = f"`--torch {asked}` names the build already"
+            raise InputError.of("bad-setting", summary, "Leave out `--cpu`, `--cuda` and `--rocm`.")
         return Prebuilt(newest, asked.local), "as asked"
     if settings.cpu or not (gpus or settings.cuda or settings.rocm):
         return Prebuilt(newest, "cpu"), "as asked" if settings.cpu else "as no GPU is visible"

@@ -34,6 +34,7 @@ from fatwood.machine.kept import short_key
 from fatwood.recipes.archives import archive_root, extract
 
 _VERSION = re.compile(r"(?:(?:lib)?torch)? *(?:v?(\d[\w.*]*)|([<>=!~].*))?")
+_MOST_ARCHS_IN_A_NAME = 16  # A file's name has at most 255 bytes.
 _NOT_STORED = Finding(
     "variant-not-stored",
     "note",
@@ -99,8 +100,8 @@ def store_build(
 
 
 def _request(version: str, settings: Settings) -> tuple[list[str], Settings]:
-    """The version may be the argument or `--torch`."""
-    named = list(filter(None, (version.strip(), *settings.torch)))
+    """The version may be the argument, which counts first, or the setting `torch`."""
+    named = [version.strip()] if version.strip() else settings.torch
     match = _VERSION.fullmatch(named[0] if named else "")
     if len(named) > 1 or not match:
         fix = "Give one version, such as `2.10.0`. Name a folder or an archive with `--source`."
@@ -121,8 +122,8 @@ def _chips(manifest: Mapping[str, Any]) -> Sequence[Arch]:
 
 
 def _name(manifest: Mapping[str, Any], env: Mapping[str, str]) -> str:
-    """It starts as flodl's names do, which reads the vendor there. The digest keeps builds apart."""
-    archs = "-".join(chip.label for chip in _chips(manifest)) or "cpu"
+    """flodl reads the vendor from its start. The digest keeps builds apart."""
+    archs = "-".join(chip.label for chip in _chips(manifest)[:_MOST_ARCHS_IN_A_NAME]) or "cpu"
     inputs = {key: value for key, value in manifest.items() if key not in ("fatwood", "python")}
     digest = short_key(json.dumps([inputs, env], sort_keys=True))[:8]
     return f"builds/{archs}-{Version(manifest['torch']['version']).public}-{digest}"

@@ -12,6 +12,7 @@ import typer
 from fatwood.cli import build as build_command
 from fatwood.cli import options
 from fatwood.cli.output import JsonFlag, print_findings, print_json, print_rows, reporting_errors
+from fatwood.errors import InputError
 from fatwood.findings import Finding
 
 if TYPE_CHECKING:
@@ -84,6 +85,9 @@ def build(
 
     as_json, keep = context.params["as_json"], context.params["out"] is not None
     with reporting_errors(as_json, build_command.NO_RESULT | {"variant": None}):
+        if version and context.params["torch"]:
+            summary = "Both VERSION and `--torch` name the release"
+            raise InputError.of("bad-setting", summary, "Leave out one of them.")
         settings, store = options.settings_from(context), _store(root)
         if context.params["dry_run"]:
             with watching() as watcher:

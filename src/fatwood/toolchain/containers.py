@@ -7,22 +7,24 @@ import json
 import os
 import secrets
 import shlex
+import signal
 import subprocess
 import tempfile
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from fatwood.diagnose.redact import redact
 from fatwood.errors import BuildError, InputError, RefusedError
+from fatwood.machine.resources import format_size
 from fatwood.processes import Argv, run, started
 from fatwood.toolchain.programs import find_program
 from fatwood.toolchain.store import digest
 
-PROGRAM_VARIABLE = "FATWOOD_CONTAINER_PROGRAM"
-OPTIONS_VARIABLE = "FATWOOD_CONTAINER_OPTIONS"
+RUNTIME_FAILED = 125  # the status of `run` when no container could start
 
+_PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _ANSWER_SECONDS = 60
 _GRACE_SECONDS = 10
 
@@ -32,6 +34,7 @@ class Runtime:
     program: Path
     rootless: bool
     options: tuple[str, ...]  # the user's, for both `build` and `run`
+    run_options: tuple[str, ...]
 
     def __str__(self) -> str:
         return self.program.name
@@ -57,18 +60,16 @@ class Container:
 
 def find_runtime(environ: Mapping[str, str]) -> Runtime:
     """The first of docker and podman that answers. Raises RefusedError if none does."""
-    try:
-        options = tuple(shlex.split(environ.get(OPTIONS_VARIABLE, "")))
-    except ValueError as error:
-        summary = f"{OPTIONS_VARIABLE} cannot be read: {error}"
-        raise InputError.of("bad-setting", summary, "Quote it as in a shell.") from error
+    options = _words(environ, "FATWOOD_CONTAINER_OPTIONS")
+    run_options = _words(environ, "FATWOOD_CONTAINER_RUN_OPTIONS")
     problems = []
-    for name in [chosen] if (chosen := environ.get(PROGRAM_VARIABLE)) else ["docker", "podman"]:
+    chosen = environ.get("FATWOOD_CONTAINER_PROGRAM")
+    for name in [chosen] if chosen else ["docker", "podman"]:
         if not (program := find_program(name, environ)):
             problems.append(f"{name} is not installed")
             continue
         try:
-            return Runtime(program, _is_rootless(program), options)
+            return Runtime(program, _is_rootless(program), options, run_options)
         except (OSError, ValueError, subprocess.TimeoutExpired) as error:
             problems.append(redact(f"{name} does not answer: {error}")[:300])
     raise RefusedError.of(
@@ -77,6 +78,14 @@ def find_runtime(environ: Mapping[str, str]) -> Runtime:
         "Install podman or start docker's daemon, or build with `--native`.",
         *problems,
     )
+
+
+def _words(environ: Mapping[str, str], variable: str) -> tuple[str, ...]:
+    try:
+        return tuple(shlex.split(environ.get(variable, "")))
+    except ValueError as error:
+        summary = f"{variable} cannot be read: {error}"
+        raise InputError.of("bad-setting", summary, "Quote it as in a shell.") from error
 
 
 def _is_rootless(program: Path) -> bool:
@@ -104,6 +113,8 @@ def build_image(container: Container, dockerfile: str) -> None:
     with tempfile.TemporaryDirectory(prefix="fatwood-") as folder, tempfile.TemporaryFile() as log:
         Path(folder, "Dockerfile").write_text(dockerfile, encoding="utf-8")
         argv: Argv = [container.runtime.program, "build", "--force-rm", *_limits(container)]
+        # Given no value, they come from the environment, and stay out of the image.
+        argv = [*argv, *(f"--build-arg={name}" for name in _PROXIES if name in os.environ)]
         with _child([*argv, "--tag", container.image, folder], stdout=log, stderr=log) as process:
             try:
                 status = process.wait()
@@ -111,12 +122,11 @@ def build_image(container: Container, dockerfile: str) -> None:
                 process.terminate()  # Unlike a kill, this lets it remove its working container.
                 _wait_briefly(process)
         if status:
-            log.seek(0)
             raise BuildError.of(
                 "container-failed",
                 f"{container.runtime} could not build the image",
                 "Check the name given to `--image`, and that containers reach the network.",
-                *last_lines(log.read()),
+                *_last_lines(log),
             )
 
 
@@ -138,6 +148,7 @@ def running(
         *(f"--mount={_mount_option(mount)}" for mount in _outermost(container.mounts)),
         *(f"--env={variable}={value}" for variable, value in env.items()),
         *_limits(container),
+        *runtime.run_options,
         *(f"--entrypoint={command[0]}", container.image, *command[1:]),
     ]
     with _child(argv, stdin=subprocess.PIPE, **streams) as process:
@@ -154,8 +165,22 @@ def running(
                     run([runtime.program, "rm", "--force", name])
 
 
-def last_lines(output: bytes) -> list[str]:
-    lines = redact(output.decode(errors="replace")).splitlines()
+def failure(container: Container, status: int, log: IO[bytes]) -> BuildError:
+    if status == 128 + signal.SIGKILL:
+        limit = format_size(container.memory_bytes)
+        summary = f"The container was killed, probably for using more than {limit} of memory"
+        return BuildError.of("out-of-memory", summary, "Raise `--memory`, and run it again.")
+    return BuildError.of(
+        "container-failed",
+        f"The container ended with status {status} before the build did",
+        f"Use an image with glibc for this CPU, and a {container.runtime} on this machine.",
+        *_last_lines(log),
+    )
+
+
+def _last_lines(log: IO[bytes]) -> list[str]:
+    log.seek(0)
+    lines = redact(log.read().decode(errors="replace")).splitlines()
     return [line[:300] for line in lines if line.strip()][-5:]
 
 
