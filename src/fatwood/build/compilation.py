@@ -14,6 +14,7 @@ from fatwood.build.environment import project_environment, with_overlay, with_sh
 from fatwood.build.mends import mended
 from fatwood.build.needs import drives_own_jobs, requirement_notes, undeclared_requirements
 from fatwood.build.plan import Plan, Say
+from fatwood.build.repairs import first_repairs
 from fatwood.diagnose.explain import explain_log
 from fatwood.engine.costs import Hint
 from fatwood.engine.engine import Engine
@@ -58,8 +59,7 @@ class Compilation:
         self.env, self.notes = project_environment(
             self.plan, self.toolchain, self.plan.source.project, [*self.libraries.values()]
         )
-        defines = self.plan.resolved.defines
-        self.repairs = Repairs(self.plan.archs, defines, self.toolchain.link_flags)
+        self.repairs = first_repairs(self.plan, self.toolchain, self.env)
 
     def run(self) -> Compiled:
         while True:
@@ -71,9 +71,8 @@ class Compilation:
                 self.repairs, note = mend
                 self.notes.append(note)
                 self.say(note.summary)
-                self.log.write_text(
-                    ""
-                )  # Or the old error would be taken for the cause of a new one.
+                # Or the old error would be taken for the cause of a new one.
+                self.log.write_text("")
 
     def _try(self) -> Compiled:
         backend = self._copy("source", self.log, self.stop)

@@ -208,9 +208,11 @@ class Job:
         else:
             if not step.reads_project or self.shared.executor.has_cluster:
                 await asyncio.gather(*map(self.fetch, step.inputs))
+            argv = self._argv(step)
             if step.tool == Tool.HOST and (prelude := self._notes_of[step.inputs[0]].prelude):
-                await self.shared.precompiled.apply(step, prelude, self.scratch, self._run_extra)
-            result = await self._execute(step, self._argv(step), inputs)
+                apply = self.shared.precompiled.apply
+                argv = (*argv, *await apply(step, prelude, self.scratch, self._run_extra))
+            result = await self._execute(step, argv, inputs)
             note = Note(self.prepared.paths.fixed(result.output))
             may_keep = self._key_is_complete(step)
         if result.status:

@@ -5,8 +5,9 @@ They are not cached: one takes 300 MB, and is quicker to make than a build that 
 
 import asyncio
 import hashlib
+import re
 from collections import Counter, defaultdict
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
 from fatwood.engine.calls import Result
@@ -16,6 +17,7 @@ from fatwood.engine.store import digest_of
 
 _PRELUDE, _HEADER = "fatwood-prelude.ii", "fatwood-prelude.gch"
 _MOST_KEPT = 12
+_SILENCED = re.compile(rb'\n#pragma GCC diagnostic ignored "-W([a-z][\w+-]*)"')
 
 
 class Precompiled:
@@ -34,18 +36,18 @@ class Precompiled:
         prelude: tuple[int, int],
         scratch: Path,
         run: Callable[[Step], Awaitable[Result]],
-    ) -> None:
-        """Where it pays, replace that span of the step's input by its precompiled form."""
+    ) -> Sequence[str]:
+        """Where it pays, put the precompiled form in that span of the input. Gives more options."""
         start, end = prelude
         text = (scratch / PREPROCESSED).read_bytes()
         key = digest_of(hashlib.sha256(text[start:end]).hexdigest(), step.argv)
         del text  # Many files may wait here.
         self._demand[key] += 1
         if self._demand[key] < self.worth_at:
-            return
+            return ()
         async with self._locks[key]:
             if key in self._failed:
-                return
+                return ()
             (scratch / _HEADER).unlink(missing_ok=True)  # from an earlier round of this call
             if key in self._kept:
                 self._kept[key] = self._kept.pop(key)
@@ -55,11 +57,13 @@ class Precompiled:
                 (scratch / _PRELUDE).write_bytes((scratch / PREPROCESSED).read_bytes()[start:end])
                 if (await run(_precompiling(step))).status:
                     self._failed.add(key)
-                    return
+                    return ()
                 self._keep(key, scratch / _HEADER)
         text = (scratch / PREPROCESSED).read_bytes()
         pragma = f'#pragma GCC pch_preprocess "{_HEADER}"\n'.encode()
         (scratch / PREPROCESSED).write_bytes(text[:start] + pragma + text[end:])
+        # gcc before 15 forgets these pragmas in a precompiled header, and would flood the log.
+        return sorted({f"-Wno-{name.decode()}" for name in _SILENCED.findall(text, start, end)})
 
     def _keep(self, key: str, header: Path) -> None:
         self._kept[key] = self._folder / f"{key}.gch"

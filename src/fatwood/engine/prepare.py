@@ -4,13 +4,14 @@ import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from fnmatch import fnmatch
 from pathlib import Path
 
 from fatwood.engine import gcc, hip, nvcc
 from fatwood.engine.calls import Call, Option, values_of, words_of
 from fatwood.engine.paths import CUDA, PYTHON, SOURCE, TOOLCHAIN, TORCH, PathMap
 from fatwood.engine.project import Project
-from fatwood.engine.repairs import Report, for_rocm, raise_standard, retarget
+from fatwood.engine.repairs import Report, for_rocm, raise_standard, retarget, share_ptx
 from fatwood.errors import InputError
 from fatwood.machine.target import Torch, probe_torch
 
@@ -69,6 +70,9 @@ def prepare(call: Call, project: Project, report: Report) -> Prepared | None:
         call = replace(call, arguments=words_of(options), env=env)
     elif call.is_nvcc:
         options = _for_nvcc(retarget(options, project.repairs.archs, report), project)
+        for files, chips in project.repairs.same_ptx:
+            if any(fnmatch(f"/{name}", f"*/{files}") for name in gcc.sources_of(options)):
+                options = share_ptx(options, chips, report)
         env = {name: text for name, text in call.env.items() if name not in nvcc.FLAG_VARIABLES}
         call = replace(call, arguments=words_of(options), env=env)
     elif gcc.sources_of(options) and values_of(options, "-c"):

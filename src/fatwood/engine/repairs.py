@@ -29,6 +29,7 @@ class Repairs:
     link_flags: tuple[str, ...] = ()
     cxx_flags: tuple[str, ...] = ()
     nvcc_flags: tuple[str, ...] = ()
+    same_ptx: tuple[tuple[str, frozenset[Arch]], ...] = ()  # a glob of files, and for which chips
 
 
 def raise_standard(options: Sequence[Option], least: int, report: Report) -> list[Option]:
@@ -59,6 +60,22 @@ def retarget(options: Sequence[Option], targets: Sequence[Arch], report: Report)
     chosen = choose_gencodes(written, targets)
     if set(chosen) != set(written):
         report(_replaced({str(code) for _, code in written}, {str(code) for _, code in chosen}))
+    return _with_gencodes(options, chosen)
+
+
+def share_ptx(options: Sequence[Option], chips: Collection[Arch], report: Report) -> list[Option]:
+    """Make the machine code for all these chips from the PTX of the oldest that is asked for."""
+    written = _gencodes(options) or []
+    alike = [(v, code) for v, code in written if code in chips and v.chip in chips and not v.suffix]
+    if len(virtuals := {virtual for virtual, _ in alike}) < 2:
+        return list(options)
+    codes = " ".join(sorted(str(code) for _, code in alike))
+    report(Finding("ptx-shared", "note", f"Made {codes} from one PTX, as the recipe allows"))
+    oldest = min(virtuals)
+    return _with_gencodes(options, [(oldest, e[1]) if e in alike else e for e in written])
+
+
+def _with_gencodes(options: Sequence[Option], chosen: Sequence[Gencode]) -> list[Option]:
     words = (f"-gencode=arch=compute_{virtual.number},code={code}" for virtual, code in chosen)
     return [
         *(option for option in options if option.name not in _ARCH_OPTIONS),

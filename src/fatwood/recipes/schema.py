@@ -208,6 +208,25 @@ class Cost(Record, frozen=True, kw_only=True):
         return parse_size(self.memory) if self.memory else None
 
 
+class SamePtx(Record, frozen=True, kw_only=True):
+    """These files compile to one PTX for all these architectures, so cicc need run only once."""
+
+    files: Text
+    archs: tuple[Text, ...]
+    sources: tuple[Annotated[str, Meta(pattern="^[0-9a-f]{64}$")], ...]  # that it was proved for
+    nvcc: Text  # likewise
+    reason: Text
+
+    def __post_init__(self) -> None:
+        _validate(_inner_path, self.files)
+        _validate(parse_arch_list, *self.archs)
+        _validate(SpecifierSet, self.nvcc)
+
+    @property
+    def chips(self) -> frozenset[Arch]:
+        return frozenset(arch.chip for text in self.archs for arch in parse_arch_list(text))
+
+
 class Recipe(Record, frozen=True, kw_only=True):
     format: Literal[1]
     name: Text
@@ -225,6 +244,7 @@ class Recipe(Record, frozen=True, kw_only=True):
     at_least_one_of: tuple[Annotated[tuple[str, ...], Meta(min_length=1)], ...] = ()
     smoke_test: str | None = None
     costs: tuple[Cost, ...] = ()
+    same_ptx: tuple[SamePtx, ...] = ()
     releases: Releases | None = None
     cmake: CMake | None = None
     sets: dict[FeatureName, tuple[str, ...]] = field(default_factory=dict)
