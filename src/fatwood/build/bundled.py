@@ -9,7 +9,9 @@ from pathlib import Path
 from fatwood.artifacts.sbom import Bundled
 from fatwood.build.plan import Plan
 from fatwood.diagnose.redact import redact
+from fatwood.recipes.git import without_password
 from fatwood.recipes.project import read_text
+from fatwood.recipes.submodules import lacking_submodules
 from fatwood.toolchain.libraries import known_libraries, probe_library
 
 _VENDORED = re.compile(
@@ -33,6 +35,10 @@ def find_bundled(plan: Plan, downloaded: Mapping[str, Path]) -> list[Bundled]:
         *(
             _describe(source.project / p, Path(p).name, p, repositories.get(p, ""))
             for p in outermost
+        ),
+        *(
+            Bundled(Path(one.path).name, one.commit, one.path, without_password(one.git))
+            for one in lacking_submodules(source.project, plan.resolved.submodules)
         ),
         *(_describe(folder, name, "", "") for name, folder in sorted(downloaded.items())),
     ]

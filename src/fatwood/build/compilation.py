@@ -28,6 +28,7 @@ from fatwood.recipes.edits import apply_edits
 from fatwood.recipes.patches import apply_patches
 from fatwood.recipes.project import project_git_url
 from fatwood.recipes.sources import unpack_source
+from fatwood.recipes.submodules import add_submodules
 from fatwood.toolchain.model import Toolchain
 from fatwood.toolchain.rocm import needs_rocm_torch
 
@@ -119,6 +120,7 @@ class Compilation:
     def _copy(self, name: str, log: Path, stop: threading.Event) -> Backend:
         tree = Path(tempfile.mkdtemp(dir=self.folder), name)
         project = unpack_source(self.plan.source, tree)
+        add_submodules(project, self.plan.resolved.submodules, self.say)
         apply_patches(project, self.plan.resolved.patches)
         apply_edits(project, self.plan.resolved.edits)
         apply_patches(project, self.plan.settings.patch)
@@ -130,7 +132,7 @@ class Compilation:
 
     def _project(self, backend: Backend) -> Project:
         plan, toolchain = self.plan, self.toolchain
-        costs = plan.recipe.costs if plan.recipe else ()
+        costs = plan.resolved.costs
         return Project(
             name=plan.source.name,
             compilers=compilers_of(toolchain, self.env, *self.libraries.values()),

@@ -7,10 +7,12 @@ from pathlib import Path
 from fatwood.build.plan import Plan
 from fatwood.diagnose.redact import redact
 from fatwood.engine.store import digest_file, digest_of
+from fatwood.recipes.submodules import lacking_submodules
 from fatwood.toolchain.libraries import probe_library
 from fatwood.toolchain.model import Toolchain
 
 MANIFEST_FORMAT = 1
+_MOST_ARCH_LETTERS = 100  # A file's name may have 255, and ROCm has over 40 targets.
 # They change the bytes of any build.
 RECORDED_VARIABLES = (
     *("SOURCE_DATE_EPOCH", "CPPFLAGS", "CFLAGS", "CXXFLAGS", "LDFLAGS"),
@@ -23,8 +25,11 @@ def local_label(plan: Plan) -> str:
     parts = [plan.toolchain.label if plan.archs else "cpu"]
     parts += [] if plan.cmake else [f"torch{plan.torch.version.base_version}"]
     parts += [] if plan.torch.cxx11_abi else ["oldabi"]
-    parts += [arch.label for arch in plan.archs]
-    chosen = sorted(name for name, on in plan.resolved.features.items() if on)
+    archs = [arch.label for arch in plan.archs]
+    is_long = len(".".join(archs)) > _MOST_ARCH_LETTERS
+    parts += [f"{len(archs)}archs{digest_of(archs)[:6]}"] if is_long else archs
+    features = plan.recipe.features if plan.recipe else {}  # The targets already show the vendor.
+    chosen = sorted(n for n, on in plan.resolved.features.items() if on and not features[n].vendor)
     usual = sorted(plan.recipe.default_features if plan.recipe else ())
     chosen += ["system-libs"] if plan.libraries.unbundled else []
     if chosen != usual or plan.settings.patch:
@@ -44,12 +49,14 @@ def manifest(plan: Plan, toolchain: Toolchain, libraries: Mapping[str, Path]) ->
 def manifest_of_plan(plan: Plan) -> dict[str, object]:
     """The part that is known before anything is provisioned."""
     source, torch, variables = plan.source, plan.torch, _variable_names(plan)
+    added = lacking_submodules(source.project, plan.resolved.submodules)
     return {
         "format": MANIFEST_FORMAT,
         "fatwood": version("fatwood"),
         "source": {"name": source.name, "origin": source.origin, "sha256": source.sha256},
         "patches": [{"name": path.name, "sha256": digest_file(path)} for path in plan.patches],
         "edits": [{"files": edit.files, "reason": edit.reason} for edit in plan.resolved.edits],
+        **({"submodules": {one.path: one.commit for one in added}} if added else {}),
         "system_libs": plan.settings.system_libs,
         **({"library": source.library} if source.library else {}),
         "features": dict(plan.resolved.features),

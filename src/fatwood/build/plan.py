@@ -25,11 +25,13 @@ from fatwood.machine.resources import format_size, probe_resources
 from fatwood.machine.target import Target, Torch, active_python, probe_target
 from fatwood.recipes.checks import check_source
 from fatwood.recipes.conditions import Situation, probe_files
+from fatwood.recipes.git import is_cloned
 from fatwood.recipes.lookup import find_recipe, require_recipes_used
 from fatwood.recipes.releases import find_source, named_recipe
 from fatwood.recipes.resolve import Resolved, resolve_recipe
 from fatwood.recipes.schema import CMake, Recipe
 from fatwood.recipes.sources import Source, fetch_release
+from fatwood.recipes.submodules import lacking_submodules
 from fatwood.toolchain.choose import ToolchainPlan, choose_toolchain
 from fatwood.toolchain.model import ToolchainRequest
 
@@ -70,6 +72,8 @@ class Plan:
     @property
     def downloads(self) -> tuple[str, ...]:
         source = [self.source.origin] if self.source.pending else []
+        lacking = lacking_submodules(self.source.project, self.resolved.submodules)
+        source += [it.path for it in lacking if not is_cloned(it.git, it.commit)]
         libraries = (f"{one.name} {one.versions}".strip() for one in self.libraries.downloads)
         return (*source, *self.toolchain.downloads, *(libraries if self.cmake else ()))
 
@@ -238,7 +242,7 @@ def _plan(
         *libraries.findings,
         *(check_cudnn(settings, libraries) if source.library else ()),
         *(() if recipe and recipe.cmake else check_source(source.project)),
-        *_check_room(recipe, probe_limits(settings)),
+        *_check_room(resolved, probe_limits(settings)),
     )
     return Plan(
         source, settings, request.environ, request.target, torch, request.gpus, archs,
@@ -246,13 +250,13 @@ def _plan(
     )  # fmt: skip
 
 
-def _check_room(recipe: Recipe | None, limits: Limits) -> Iterator[Finding]:
+def _check_room(resolved: Resolved, limits: Limits) -> Iterator[Finding]:
     cache = next(folder for folder in (cache_folder(), *cache_folder().parents) if folder.exists())
     if (free := shutil.disk_usage(cache).free) < _LEAST_DISK_BYTES:
         summary = f"Only {format_size(free)} of disk is free for the build, in {cache}"
         fix = "Free 1 GiB or more (`fatwood cache clear`), or set `FATWOOD_CACHE` to a larger disk."
         yield Finding("disk-full", "error", summary, fix=fix)
-    for cost in recipe.costs if recipe else ():
+    for cost in resolved.costs:
         if cost.memory_bytes and cost.memory_bytes > limits.memory_bytes:
             # A hint is no promise, so only a wide gap is a reason to refuse.
             yield Finding(

@@ -99,11 +99,19 @@ def without_password(url: str) -> str:
     return re.sub(r"(?<=://)[^/]*@", "", url, count=1)
 
 
+def is_cloned(url: str, ref: str) -> bool:
+    return is_kept(_alias(url, ref))
+
+
+def _alias(url: str, ref: str) -> Path:
+    return home_folder() / "downloads/asked" / short_key("git", without_password(url), ref)
+
+
 def clone(url: str, ref: str, say: Callable[[str], None]) -> Path:
     """A kept checkout of `ref` with its submodules. A commit that is kept needs no network."""
     public = without_password(url)
     env = _clone_variables(url)
-    alias = home_folder() / "downloads/asked" / short_key("git", public, ref)
+    alias = _alias(url, ref)
     if is_offline() and not url.startswith("file:"):
         if is_kept(alias):
             return alias.resolve() / "tree"

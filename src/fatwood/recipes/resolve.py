@@ -11,7 +11,7 @@ from fatwood.findings import Finding, facts
 from fatwood.machine.arch import Arch, parse_arch_list
 from fatwood.recipes.conditions import Situation
 from fatwood.recipes.features import check_features, choose_features
-from fatwood.recipes.schema import Command, Edit, Library, Recipe, ToolkitLimit
+from fatwood.recipes.schema import Command, Cost, Edit, Library, Recipe, Submodule, ToolkitLimit
 
 
 @dataclass(frozen=True)
@@ -29,6 +29,8 @@ class Resolved:
     libraries: tuple[Library, ...]
     toolkits: tuple[ToolkitLimit, ...]
     cuda_parts: Mapping[str, str]
+    submodules: tuple[Submodule, ...]
+    costs: tuple[Cost, ...]
     findings: tuple[Finding, ...]
 
 
@@ -70,6 +72,8 @@ def resolve_recipe(
         libraries=tuple(one for one in recipe.libraries if one.when.holds(on, now)),
         toolkits=tuple(one for one in recipe.toolkits if one.when.holds(on, now)),
         cuda_parts={name: text for case in cases for name, text in case.cuda_parts.items()},
+        submodules=tuple(one for one in recipe.submodules if one.when.holds(on, now)),
+        costs=tuple(one for one in recipe.costs if one.when.holds(on, now)),
         findings=(
             *check_features(recipe, with_, without, now),
             *_check_torch(recipe, torch),

@@ -150,6 +150,19 @@ class Library(Record, frozen=True, kw_only=True):
         _validate(_inner_path, *filter(None, [self.path, self.bundled]))
 
 
+class Submodule(Record, frozen=True, kw_only=True):
+    """A repository that the build needs at `path`, and that the project's sdist leaves out."""
+
+    path: Text
+    git: Text
+    commit: Annotated[str, Meta(pattern="^[0-9a-f]{40}$")]
+    reason: Text
+    when: When = field(default_factory=When)
+
+    def __post_init__(self) -> None:
+        _validate(_inner_path, self.path)
+
+
 class ToolkitLimit(Record, frozen=True, kw_only=True):
     """The releases of CUDA or ROCm that can build the project."""
 
@@ -199,6 +212,7 @@ class Cost(Record, frozen=True, kw_only=True):
     files: Text
     memory: str | None = None
     seconds: Annotated[float, Meta(gt=0, le=1e6)] | None = None
+    when: When = field(default_factory=When)
 
     def __post_init__(self) -> None:
         _validate(parse_size, *filter(None, [self.memory]))
@@ -238,6 +252,7 @@ class Recipe(Record, frozen=True, kw_only=True):
     torch: TorchLimit | None = None
     archs: ArchLimit | tuple[ArchLimit, ...] = ()
     libraries: tuple[Library, ...] = ()
+    submodules: tuple[Submodule, ...] = ()
     patches: tuple[Text, ...] = ()
     edits: tuple[Edit, ...] = ()
     features: dict[FeatureName, Feature] = field(default_factory=dict)
@@ -274,8 +289,9 @@ class Recipe(Record, frozen=True, kw_only=True):
 
     @property
     def conditions(self) -> list[When]:
-        parts: list[Rule | Case | Library | ToolkitLimit]
+        parts: list[Rule | Case | Library | ToolkitLimit | Submodule | Cost]
         parts = [*self.rules, *self.cases, *self.libraries, *self.toolkits]
+        parts += [*self.submodules, *self.costs]
         return [part.when for part in parts]
 
     @property
