@@ -4,6 +4,7 @@
 #include <ATen/Context.h>
 #include <ATen/ops/ones.h>
 #include <dlfcn.h>
+#include <torch/cuda.h>
 
 #include <cstdio>
 #include <set>
@@ -19,6 +20,16 @@ namespace {
 
 __device__ int symbol;
 __global__ void add(int* value, int more) { *value += more; }
+
+void launch_add(int* value, int more, cudaStream_t stream) {
+#if defined(__CUDACC__) || defined(__HIPCC__)
+  add<<<1, 1, 0, stream>>>(value, more);
+#else  // So that a host compiler can check the file.
+  void* arguments[] = {&value, &more};
+  OK(cudaLaunchKernel(add, 1, 1, arguments, 0, stream));
+#endif
+  C10_CUDA_KERNEL_LAUNCH_CHECK();
+}
 
 int read(const int* value) {
   int copy = 0;
@@ -51,6 +62,8 @@ void devices() {
   OK(cudaGetDeviceCount(&count));
   OK(cudaGetDevice(&device));
   EXPECT(count == c10::cuda::device_count() && device == c10::cuda::current_device());
+  EXPECT(torch::cuda::is_available() && count == int(torch::cuda::device_count()));
+  torch::cuda::manual_seed_all(0);
   c10::cuda::set_device(0);
   c10::cuda::device_synchronize();
   cudaDeviceProp properties;
@@ -223,8 +236,7 @@ void kernels(int* value) {
   EXPECT(blocks > 0 && threads <= attributes.maxThreadsPerBlock);
   void* arguments[] = {&value, &more};
   OK(cudaMemset(value, 0, 4));
-  add<<<1, 1>>>(value, 1);
-  C10_CUDA_KERNEL_LAUNCH_CHECK();
+  launch_add(value, 1, nullptr);
   OK(cudaLaunchKernel(add, 1, 1, arguments));
   OK(cudaLaunchCooperativeKernel(add, 1, 1, arguments, 0, nullptr));
   EXPECT(read(value) == 5);
@@ -241,7 +253,7 @@ void graphs(int* value) {
   unsigned long long id;
   cudaGraph_t graph, clone, empty;
   OK(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal));
-  add<<<1, 1, 0, stream>>>(value, 3);
+  launch_add(value, 3, stream);
   OK(cudaStreamGetCaptureInfo(stream, &status, &id));
   EXPECT(status == cudaStreamCaptureStatusActive);
   OK(cudaStreamEndCapture(stream, &graph));

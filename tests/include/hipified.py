@@ -1,4 +1,4 @@
-"""Makes the GPU headers of a ROCm torch from those of a CUDA torch, with that torch's own hipify.
+"""Makes the GPU headers of a ROCm torch from those of another torch, with that torch's own hipify.
 
 Usage: python hipified.py TORCH_FOLDER NEW_FOLDER
 """
@@ -24,6 +24,10 @@ _MATHS = {
 }
 
 
+def torch_folders(torch):
+    return [torch / "include", torch / "include/torch/csrc/api/include"]
+
+
 def hipified_flags(torch, folder):
     """The compiler flags that put the new headers before those of `torch`."""
     for package, place in (("c10", "c10"), ("ATen", "aten/src/ATen")):
@@ -31,12 +35,15 @@ def hipified_flags(torch, folder):
     hipify = [sys.executable, "-B", "-c", _HIPIFY, torch / "utils", folder]
     subprocess.run(hipify, check=True, stdout=subprocess.DEVNULL)
     (folder / "c10/hip/impl/hip_cmake_macros.h").write_text("#define C10_HIP_BUILD_SHARED_LIBS\n")
+    config = folder / "aten/src/ATen/hip/HIPConfig.h"
+    if not config.exists():  # A torch for the CPU has none to start from.
+        config.write_text("#define AT_CUDNN_ENABLED() 0\n#define AT_ROCM_ENABLED() 1\n")
     for library, types in _MATHS.items():
         (folder / "maths" / library).mkdir(parents=True)
         text = "".join(f"using {name} = struct {name}_*;\n" for name in types)
         (folder / "maths" / library / f"{library}.h").write_text(text)
-    folders = (folder, folder / "aten/src", folder / "maths", torch / "include")
-    return [f"-isystem{one}" for one in folders]
+    own = [f"-isystem{one}" for one in (folder, folder / "aten/src", *torch_folders(torch))]
+    return [*own, f"-idirafter{folder}/maths"]  # Last, so that the real ones serve if installed.
 
 
 if __name__ == "__main__":

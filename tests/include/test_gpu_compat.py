@@ -1,16 +1,18 @@
-"""fatwood/gpu_compat.h with real compilers. OLD_TORCH may name a torch folder before 2.11."""
+"""fatwood/gpu_compat.h with real compilers."""
 
-import os
 import re
 import shutil
 import subprocess
+import sys
+import zipfile
 from pathlib import Path
 
 import pytest
 from cli_runner import fatwood
-from include.hipified import hipified_flags
+from include.hipified import hipified_flags, torch_folders
 
 from fatwood.artifacts.binary import read_binary
+from fatwood.folders import home_folder
 
 PROGRAM = Path(__file__).with_name("every_name.cu")
 
@@ -20,15 +22,28 @@ def include(tmp_path_factory):
     return Path(fatwood("include", cwd=tmp_path_factory.getbasetemp()).result["include"])
 
 
-@pytest.fixture(params=["from 2.11", "before 2.11"])
-def rocm_flags(request, tmp_path):
-    if not shutil.which("hipcc"):
-        pytest.skip("there is no hipcc")
-    if request.param == "from 2.11":
-        return hipified_flags(request.getfixturevalue("target").torch.root, tmp_path / "rocm")
-    if "OLD_TORCH" not in os.environ:
-        pytest.skip("OLD_TORCH is not set")
-    return hipified_flags(Path(os.environ["OLD_TORCH"]), tmp_path / "rocm")
+@pytest.fixture(scope="module")
+def old_torch(_own_folders, tmp_path_factory):
+    """The headers and hipify of 2.10. Its arm64 wheel has them all, at a sixth of the size."""
+    kept = home_folder() / "torch-2.10-headers"
+    if not kept.exists():
+        folder = tmp_path_factory.mktemp("old")
+        wanted = ["--platform=manylinux_2_28_aarch64", "--python-version=3.12", "torch==2.10.0"]
+        run(sys.executable, "-m", "pip", "download", "--no-deps", "--dest", folder, *wanted)
+        with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
+            parts = ("torch/include/", "torch/utils/hipify/")
+            names = [name for name in wheel.namelist() if name.startswith(parts)]
+            wheel.extractall(partial := kept.with_suffix(".partial"), names)
+        (partial / "torch").rename(kept)
+        partial.rmdir()
+    return kept
+
+
+@pytest.fixture(scope="module", params=["from 2.11", "before 2.11"])
+def rocm_flags(request, target, tmp_path_factory):
+    is_new = request.param == "from 2.11"
+    torch = target.torch.root if is_new else request.getfixturevalue("old_torch")
+    return hipified_flags(torch, tmp_path_factory.mktemp("rocm") / "include")
 
 
 def run(*argv):
@@ -49,23 +64,38 @@ def test_the_program_uses_every_name(include):
 
 
 @pytest.mark.slow
-def test_it_compiles_for_cuda(include, target, toolchain, tmp_path):
-    folders = [f"-I{include}", f"-I{target.torch.root}/include", f"-I{toolchain.cuda_home}/include"]
-    compiler = [toolchain.nvcc, "-ccbin", toolchain.cxx, "-std=c++20", "-arch=sm_90"]
-    run(*compiler, *folders, "--ptx", PROGRAM, "-o", tmp_path / "out.ptx")
-    assert ".entry" in (tmp_path / "out.ptx").read_text()
+def test_the_runtime_names_agree_with_hipify(include, target):
+    """A wrong constant compiles as well as the right one."""
+    table = (target.torch.root / "utils/hipify/cuda_to_hip_mappings.py").read_text()
+    theirs = dict(re.findall(r'"(cuda\w+)",\s*\(?\s*"(hip\w+)"', table))
+    header = (include / "fatwood/detail/runtime_names.h").read_text()
+    ours = dict(re.findall(r"#define (\w+) (\w+)", header))
+    assert len(ours.keys() & theirs.keys()) > 150
+    deprecated = {"InitializationError", "InvalidResourceHandle", "MemoryAllocation"}
+    unlike = {theirs[name] for name in ours.keys() & theirs.keys() if theirs[name] != ours[name]}
+    assert unlike == {f"hipError{name}" for name in deprecated}
 
 
 @pytest.mark.slow
-def test_it_compiles_for_rocm(include, rocm_flags):
-    compiler = ["hipcc", "-std=c++20", "--offload-arch=gfx942", "-fsyntax-only", "-xhip"]
-    run(*compiler, f"-I{include}", *rocm_flags, PROGRAM)
+def test_it_compiles_with_nvcc(include, target, toolchain, tmp_path):
+    folders = [include, *torch_folders(target.torch.root), toolchain.cuda_home / "include"]
+    compiler = [toolchain.nvcc, "-ccbin", toolchain.cxx, "-std=c++20", "-arch=sm_90", "-c"]
+    run(*compiler, *(f"-I{one}" for one in folders), PROGRAM, "-o", tmp_path / "out.o")
+    assert [
+        code.target for code in read_binary(tmp_path / "out.o").code if "sm" in code.target
+    ] == ["sm_90"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("hipcc"), reason="there is no hipcc")
+def test_it_compiles_with_hipcc(include, rocm_flags, tmp_path):
+    compiler = ["hipcc", "-std=c++20", "-O0", "--offload-arch=gfx942", "-xhip", "-c"]
+    run(*compiler, f"-I{include}", *rocm_flags, PROGRAM, "-o", tmp_path / "out.o")
+    assert [code.target for code in read_binary(tmp_path / "out.o").code] == ["gfx942"]
 
 
 def build_with_cmake(folder, include, torch_config, kind, source):
     """torch's own config needs a whole toolkit, and links with --no-as-needed, proving nothing."""
-    if not shutil.which("cmake"):
-        pytest.skip("there is no cmake")
     target = "set(TORCH_LIBRARIES torch)\nadd_library(torch INTERFACE IMPORTED)\n"
     (folder / "TorchConfig.cmake").write_text(target + torch_config)
     (folder / "user.cpp").write_text(source)
@@ -99,17 +129,22 @@ def test_the_linker_keeps_the_gpu_library(include, target, toolchain, tmp_path):
 
 
 @pytest.mark.slow
-def test_cuda_includes_work_on_rocm_with_a_host_compiler(include, rocm_flags, tmp_path):
-    (tmp_path / "include").symlink_to("rocm")
+def test_cuda_source_compiles_for_rocm_with_a_host_compiler(include, rocm_flags, target, tmp_path):
+    """With the HIP headers that triton ships. They lack one, of which nothing is used."""
+    (tmp_path / "hip").mkdir()
+    (tmp_path / "hip/hip_fp16.h").touch()
+    hip_headers = target.torch.root.with_name("triton") / "backends/amd/include"
     config = f"""
-        set(TORCH_INSTALL_PREFIX "{tmp_path}")
+        set(TORCH_INSTALL_PREFIX "{Path(rocm_flags[0].removeprefix("-isystem")).parent}")
         target_compile_options(torch INTERFACE {" ".join(rocm_flags)})
+        target_include_directories(torch INTERFACE "{hip_headers}" "{tmp_path}")
     """
-    source = """
+    source = f"""
         #include <c10/cuda/CUDAStream.h>
         #include <cuda_runtime.h>
-        cudaError_t wait_here() { return cudaStreamSynchronize(at::cuda::getCurrentCUDAStream()); }
+        #include "{PROGRAM}"
     """
     built = build_with_cmake(tmp_path, include, config, "library", source)
     imports = read_binary(next(built.rglob("user.cpp.o"))).imports
     assert {"hipStreamSynchronize", "_ZN2at4cuda9warp_sizeEv"} <= imports
+    assert not any(name.startswith("cuda") for name in imports)

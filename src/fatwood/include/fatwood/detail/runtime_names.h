@@ -228,7 +228,6 @@
 #define cudaFuncAttributes hipFuncAttributes
 #define cudaLaunchCooperativeKernel hipLaunchCooperativeKernel
 #define cudaOccupancyMaxActiveBlocksPerMultiprocessor hipOccupancyMaxActiveBlocksPerMultiprocessor
-#define cudaOccupancyMaxPotentialBlockSize hipOccupancyMaxPotentialBlockSize
 
 // For these, HIP lacks an overload that CUDA has.
 
@@ -254,6 +253,13 @@ hipError_t cudaFuncGetAttributes(hipFuncAttributes* attributes, Kernel* kernel) 
 template <class Kernel>
 hipError_t cudaFuncSetAttribute(Kernel* kernel, hipFuncAttribute attribute, int value) {
   return hipFuncSetAttribute(reinterpret_cast<const void*>(kernel), attribute, value);
+}
+
+template <class Kernel>
+hipError_t cudaOccupancyMaxPotentialBlockSize(
+    int* grid, int* block, Kernel* kernel, size_t shared_bytes = 0, int block_limit = 0) {
+  const auto* address = reinterpret_cast<const void*>(kernel);
+  return hipOccupancyMaxPotentialBlockSize(grid, block, address, shared_bytes, block_limit);
 }
 
 template <class Kernel>
