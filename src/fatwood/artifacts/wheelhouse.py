@@ -26,6 +26,8 @@ _TAG_TEXT = "Signature: 8a477f597d28d172789f06886806bc55\n# fatwood makes this i
 def write_index(folder: Path, changed: Collection[Path] | None = None) -> Path:
     """With `changed`, the page of a project that has none of those wheels is not made again."""
     index = folder / _FOLDER
+    if not folder.is_dir():
+        raise InputError.of("bad-setting", f"There is no folder {folder}", "Check the path.")
     if index.exists() and not _is_ours(index):
         summary = f"{index} is not fatwood's, so no package index was written there"
         raise InputError.of("index-not-written", summary, "Move it away, or use another folder.")

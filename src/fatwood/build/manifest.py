@@ -58,7 +58,7 @@ def manifest_of_plan(plan: Plan) -> dict[str, object]:
         "edits": [{"files": edit.files, "reason": edit.reason} for edit in plan.resolved.edits],
         **({"submodules": {one.path: one.commit for one in added}} if added else {}),
         "system_libs": plan.settings.system_libs,
-        **({"library": source.library} if source.library else {}),
+        **({"library": source.library, **_package(plan)} if source.library else {}),
         "features": dict(plan.resolved.features),
         "variables": variables,
         "environment": {
@@ -79,6 +79,13 @@ def manifest_of_plan(plan: Plan) -> dict[str, object]:
         "exact": plan.settings.exact,
         "manylinux": plan.settings.manylinux,
     }
+
+
+def _package(plan: Plan) -> dict[str, object]:
+    """A library is configured for its place. A wheel gets these keys only as it is repackaged."""
+    values = {name: getattr(plan.settings, name) for name in ("format", "prefix", "libdir")}
+    form = {name: str(value) for name, value in values.items() if value}
+    return {"package": form} if form else {}
 
 
 def _variable_names(plan: Plan) -> list[str]:

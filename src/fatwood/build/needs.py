@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fatwood.artifacts.wheelfile import open_wheel, read_requirements
+from fatwood.build.export.knowledge import read_knowledge
+from fatwood.errors import RefusedError
 from fatwood.findings import Finding
 from fatwood.machine.environments import Say, build_overlay
 from fatwood.machine.target import Target
@@ -36,7 +38,16 @@ def requirement_notes(project: Path) -> Iterator[Finding]:
 def runtime_overlay(wheel: Path, target: Target, say: Say) -> Path:
     """A folder with those of the wheel's requirements that the target lacks."""
     with open_wheel(wheel) as archive:
-        return build_overlay(target, [str(need) for need in read_requirements(archive)], say)
+        needs = [str(need) for need in read_requirements(archive)]
+    try:
+        return build_overlay(target, needs, say)
+    except RefusedError:  # Offline. Before the build, `--fetch-only` could only know these.
+        return usual_runtime_overlay(wheel.name.partition("-")[0], target, say)
+
+
+def usual_runtime_overlay(project: str, target: Target, say: Say) -> Path:
+    known = read_knowledge().projects.get(project)
+    return build_overlay(target, known.requires if known else (), say)
 
 
 def cmake_versions(project: Path) -> str | None:

@@ -16,7 +16,7 @@ from fatwood.build.manifest import RECORDED_VARIABLES, manifest_of_plan
 from fatwood.build.plan import Plan
 from fatwood.build.settings import Settings, load_settings
 from fatwood.errors import InputError
-from fatwood.findings import Finding, facts
+from fatwood.findings import Finding, Severity, facts
 from fatwood.folders import appearing, home_folder
 from fatwood.machine.kept import short_key
 from fatwood.machine.target import active_python, probe_target
@@ -53,6 +53,10 @@ class _Toolchain(Struct):
     rocm: _Part | None = None
 
 
+class _Split(Struct):
+    packages: dict[str, str] = {}  # by architecture
+
+
 class _Manifest(Struct):
     """What a repeat reads of it. Later keys have defaults, so older manifests open."""
 
@@ -71,7 +75,7 @@ class _Manifest(Struct):
     system_libs: bool = False
     environment: dict[str, str | None] = {}
     package: dict[str, str] = {}
-    split: dict[str, object] | None = None
+    split: _Split | None = None
     targets: list[str] = []  # of the base of a split package, which holds no GPU code
 
 
@@ -119,12 +123,16 @@ def check_repeat(plan: Plan) -> Iterator[Finding]:
     if not (recorded := plan.settings.repeats):
         return
     planned = manifest_of_plan(plan)
+    # Another release of fatwood may ship another recipe, which is no reason to refuse.
+    is_other_release = recorded.get("fatwood") != planned["fatwood"]
     for key, fix in _FIXES.items():
         if key == "edits" and plan.settings.split_arch:  # Each architecture has its own.
             continue
         if differences := list(_differences(key, recorded.get(key), planned[key])):
             summary = f"This is not the build that the manifest records: see its `{key}`"
-            yield Finding("manifest-mismatch", "error", summary, facts(*differences[:6]), fix)
+            is_excused = is_other_release and key in ("edits", "features")
+            severity: Severity = "warning" if is_excused else "error"
+            yield Finding("manifest-mismatch", severity, summary, facts(*differences[:6]), fix)
     if not recorded.get("environment", {}).get("SOURCE_DATE_EPOCH"):
         summary = "The manifest records no SOURCE_DATE_EPOCH, so the bytes may differ"
         yield Finding("not-reproducible", "note", summary)
@@ -164,7 +172,7 @@ def _places(plan: Plan, specs: Sequence[str]) -> dict[str, object]:
 
 def _read(path: Path) -> tuple[dict[str, Any], _Manifest]:
     try:
-        with path.open(encoding="utf-8-sig") as file:
+        with path.open("rb") as file:
             stated = json.loads(file.read(MAX_FILE_BYTES))
         return stated, msgspec.convert(stated, _Manifest)
     except (OSError, ValueError, RecursionError, msgspec.ValidationError) as error:
@@ -177,7 +185,9 @@ def _read(path: Path) -> tuple[dict[str, Any], _Manifest]:
 
 def _recorded_settings(recorded: _Manifest, given: Settings, path: Path) -> Settings:
     """What decides the result comes from the manifest; limits and the package's form need not."""
-    archs = recorded.archs or recorded.targets
+    # A part names its siblings, so they are all built again.
+    siblings = recorded.split.packages if recorded.split else ()
+    archs = list(dict.fromkeys([*recorded.targets, *siblings, *recorded.archs]))
     toolkits = {name: getattr(recorded.toolchain, name) for name in ("cuda", "rocm")}
     flags: dict[str, object] = {
         "arch": archs,
@@ -254,9 +264,10 @@ def _differences(place: str, recorded: object, now: object) -> Iterator[str]:
         return
     if isinstance(recorded, Mapping) and isinstance(now, Mapping):
         # Elsewhere, a key that only this fatwood knows is no difference.
-        for key in sorted({*recorded, *(now if place in ("features", "environment") else ())}):
+        added = filter(now.get, now) if place in ("features", "environment") else ()
+        for key in sorted({*recorded, *added}):
             yield from _differences(f"{place}.{key}", recorded.get(key, ""), now.get(key, ""))
-    elif recorded != now:
+    elif recorded != now and (recorded or now or place.startswith("environment")):
         yield f"{place} was {json.dumps(recorded)[:200]}, and is {json.dumps(now)[:200]}"
 
 

@@ -31,10 +31,11 @@ def run(
 ) -> None:
     """Run any build (pip, uv, cmake, make) on fatwood's engine."""
     from fatwood.build.command import run_command
+    from fatwood.build.sandbox import within_sandbox
     from fatwood.cli.progress import say, summary_line
 
     began = time.monotonic()
-    with reporting_errors(as_json):
+    with reporting_errors(as_json), within_sandbox(say):
         settings = options.settings_from(context)
         result = run_command(command, settings, say, retarget=bool(arch), keep_stdout=not as_json)
     seconds = round(time.monotonic() - began, 2)

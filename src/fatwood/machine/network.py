@@ -1,28 +1,19 @@
 """`--offline`. It travels in a variable, as the package index does, so children heed it too."""
 
-import contextlib
 import os
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 
 from fatwood.diagnose.redact import redact
 from fatwood.errors import RefusedError
+from fatwood.machine.environ import overriding
 
 _VARIABLE = "_FATWOOD_NO_NETWORK"
 # For a project whose own build starts pip or uv.
 _VARIABLES = {_VARIABLE: "1", "PIP_NO_INDEX": "1", "UV_OFFLINE": "1"}
 
 
-@contextlib.contextmanager
-def network_use(*, offline: bool) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in _VARIABLES if offline}
-    os.environ.update({name: _VARIABLES[name] for name in before})
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            os.environ.pop(name, None)
-            if value is not None:
-                os.environ[name] = value
+def network_use(*, offline: bool) -> AbstractContextManager[None]:
+    return overriding(_VARIABLES if offline else {})
 
 
 def is_offline() -> bool:

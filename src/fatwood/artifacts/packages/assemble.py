@@ -112,13 +112,13 @@ def _stage_wheel(wheel: Path, target: Target, layout: Layout, root: Path) -> Pac
     requires = Installed({}, version).applying(map(str, about.requires))
     manifest = json.loads((info / MANIFEST_NAME).read_bytes())
     (info / MANIFEST_NAME).write_bytes(format_json(manifest | {"package": vars(layout)}))
-    archs = tuple(filter(None, map(parse_arch, manifest["archs"])))
+    archs = tuple(filter(None, map(parse_arch, manifest.get("targets") or manifest["archs"])))
     return Package(
         name=about.name if layout.format == "tar" else f"python3-{about.name}",
         about=replace(about, requires=tuple(requires)),
         label=f"{about.version.local}.py{python.replace('.', '')}",
         details=f"Built by fatwood for Python {python}, torch {manifest['torch']['version']} "
-        f"and {', '.join(manifest.get('targets') or manifest['archs']) or 'the CPU'}.",
+        f"and {', '.join(map(str, archs)) or 'the CPU'}.",
         root=root,
         archs=archs,
         licenses=tuple(licenses),

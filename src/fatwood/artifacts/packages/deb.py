@@ -99,8 +99,17 @@ def _needs(package: Package, version: str) -> Iterator[str]:
         yield f"python3 (>= {python.major}.{python.minor}~)"
         yield f"python3 (<< {python.major}.{python.minor + 1})"
     for project, bounds in by_name(package.about.requires).items():
-        name = f"python3-{_MODULES.get(project, project.removeprefix('python-'))}"
-        yield from [f"{name} ({_OPERATORS[o]} {native_version(v)})" for o, v in bounds] or [name]
+        for limit in [f" ({_OPERATORS[o]} {native_version(v)})" for o, v in bounds] or [""]:
+            yield " | ".join(f"{name}{limit}" for name in _providers(project, package))
+
+
+def _providers(project: str, package: Package) -> list[str]:
+    """Debian's builds of torch conflict with each other, and none provides `python3-torch`."""
+    name = f"python3-{_MODULES.get(project, project.removeprefix('python-'))}"
+    if project != "torch":
+        return [name]
+    suffixes = [f"-{package.archs[0].vendor}"] if package.archs else ["", "-cuda", "-rocm"]
+    return [f"{name}{suffix}" for suffix in suffixes]
 
 
 def unowned_libraries(root: Path, binaries: Sequence[Binary]) -> list[str]:

@@ -37,7 +37,7 @@ class Package:
     label: str  # what it was built for, as in cu130.torch2.14.1.sm90.py312
     details: str  # a sentence for its description
     root: Path  # stands for /
-    archs: tuple[Arch, ...]
+    archs: tuple[Arch, ...]  # that it is for, though its parts may hold the code
     licenses: tuple[Path, ...]
     python: Version | None = None  # for a Python package, the release that it is for
     base: str = ""  # the package that it completes, which must be of the very same build

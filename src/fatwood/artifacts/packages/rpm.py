@@ -1,6 +1,5 @@
 """Wraps a staged package with rpmbuild."""
 
-import platform
 import re
 import time
 from collections.abc import Iterator, Sequence
@@ -19,7 +18,8 @@ from fatwood.artifacts.packages.versions import Bound, by_name, native_version
 
 # torch brings these, or the driver does, and seldom in an RPM that declares them.
 TORCH_LIBRARIES = (
-    "^lib(torch|c10|caffe2|shm|cuda|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nv)"
+    "^lib(torch|c10|caffe2|shm|cuda|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nv"
+    "|amdhip|hip|roc|rccl|MIOpen)"
 )
 
 _TEMPLATE = Path(__file__).with_name("templates") / "binary.spec"
@@ -79,7 +79,6 @@ def _spec(package: Package, stamp: Stamp) -> str:
             for name, bounds in by_name(about.requires).items()
         ],
         foreign=TORCH_LIBRARIES if python else "^lib(cuda|nvidia-ml)[.]so",
-        machine=platform.machine(),
         files=dict.fromkeys(_owned(package.root, PurePosixPath("/"))),
         packager=stamp.packager,
         date=changelog_date(stamp.epoch),

@@ -31,7 +31,9 @@ def bounds(specifiers: SpecifierSet) -> list[Bound]:
     Excluded single releases are left out, as not every package manager can state them.
     """
     found = {bound for one in specifiers for bound in _bounds(one.operator, one.version)}
-    return sorted(found, key=lambda bound: (bound[0] == "<", bound[1]))
+    ordered = sorted(found, key=lambda bound: (bound[1], bound[0] == ">", str(bound[1])))
+    lower, upper = ([one for one in ordered if one[0][0] == sign] for sign in "><")
+    return [*lower[-1:], *upper[:1]]
 
 
 def by_name(requirements: Iterable[Requirement]) -> dict[str, list[Bound]]:

@@ -27,7 +27,12 @@ class Archive:
     url: str  # empty if only the user has it
     top: str  # the one folder that it holds
     file: Path | None  # None if it could not be downloaded
-    sha256: str = ""
+
+    def versioned(self, version: str, variable: str) -> "Archive":
+        """With a variable for the version, so that the next release needs only a new number."""
+        number = re.compile(rf"(?<![\d.]){re.escape(version)}(?!\.?\d)")
+        name, url, top = (number.sub(variable, text) for text in (self.name, self.url, self.top))
+        return Archive(name, url, top, self.file)
 
 
 def source_archive(source: Source, spec: str, stem: str, work: Path, say: Say) -> Archive:
@@ -64,7 +69,7 @@ def _release(source: Source, work: Path, say: Say) -> Archive:
         if not _is_unreachable(error):
             raise
         file = None
-    return Archive(name, _public_url(url), name.partition(".tar")[0], file, sha256)
+    return Archive(name, _public_url(url), name.partition(".tar")[0], file)
 
 
 def _public_url(url: str) -> str:

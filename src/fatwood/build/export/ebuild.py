@@ -1,6 +1,7 @@
 """`fatwood export ebuild`: an overlay that needs no other repository in order to be read."""
 
 import hashlib
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -22,6 +23,7 @@ from fatwood.recipes.project import read_text
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _CATEGORY = "sci-ml"
+_MACHINES = ("amd64", "arm64")
 _VENDORS = {"cuda": "Build kernels for NVIDIA GPUs", "rocm": "Build kernels for AMD GPUs"}
 
 
@@ -42,13 +44,22 @@ def write_overlay(subject: Subject, archs: tuple[Arch, ...], out: Path) -> list[
     files = {**patch_files(subject), **recipe_files(subject)}
     contents: dict[Path, str | Path] = {
         ebuild: _ebuild(subject, archs, targets),
-        folder / "metadata.xml": render(_TEMPLATES / "metadata.xml", flags=flags),
+        folder / "metadata.xml": render(
+            _TEMPLATES / "metadata.xml", flags=flags, ids=_ids(subject)
+        ),
         **{folder / "files" / version / file: path for file, path in files.items()},
-        **({out / "distfiles" / archive.name: archive.file} if archive.file else {}),
     }
-    write_files(contents | dict(_skeleton(subject, targets, out)), ebuild)
-    write_files({folder / "Manifest": _manifest(folder, subject)}, folder / ".none")
+    if archive.file and not archive.url:  # Any other folder would be taken for a category.
+        contents[out / "metadata/distfiles" / archive.name] = archive.file
+    write_files(contents | dict(_skeleton(subject, targets, out)))
+    write_files({folder / "Manifest": _manifest(folder, subject)})
     return [*contents, folder / "Manifest"]
+
+
+def _ids(subject: Subject) -> dict[str, str]:
+    urls = f"{subject.archive.url} {subject.about.homepage}"
+    forge = re.search(r"https://(github|gitlab)\.com/([\w.-]+/[\w.-]+)", urls)
+    return {forge[1]: forge[2].removesuffix(".git")} if forge else {}
 
 
 def _amd_targets(subject: Subject, archs: Sequence[Arch]) -> list[Arch]:
@@ -78,7 +89,7 @@ def _ebuild(subject: Subject, archs: tuple[Arch, ...], targets: Sequence[Arch]) 
         _TEMPLATES / "package.ebuild",
         subject=subject,
         about=subject.about,
-        archive=subject.archive,
+        archive=subject.archive.versioned(gentoo.gentoo_version(subject.about.version), "${PV}"),
         python=f"{python.major}.{python.minor}",
         license=gentoo.license_value(subject.about.license),
         iuse=[*_iuse(dict(sorted(on.items()))), *_iuse(amd)],
@@ -110,7 +121,8 @@ def _skeleton(subject: Subject, targets: Sequence[Arch], out: Path) -> Iterator[
     names = {arch: ", ".join(gpu_names(arch)) or arch for arch in targets}
     lists = {
         "profiles/categories": [_CATEGORY],
-        "profiles/arch.list": ["amd64", "arm64"],
+        "profiles/arch.list": list(_MACHINES),
+        "profiles/profiles.desc": [f"{machine} lint/{machine} exp" for machine in _MACHINES],
         "profiles/desc/amdgpu_targets.desc": [f"{a} - Build for {n}" for a, n in names.items()],
     }
     for file, lines in lists.items():
@@ -122,6 +134,13 @@ def _skeleton(subject: Subject, targets: Sequence[Arch], out: Path) -> Iterator[
         "metadata/layout.conf": render(_TEMPLATES / "layout.conf"),
         "profiles/repo_name": "fatwood\n",
         "profiles/eapi": "8\n",
+        **{f"profiles/lint/{machine}/eapi": "8\n" for machine in _MACHINES},
+        **{
+            f"profiles/lint/{machine}/make.defaults": render(
+                _TEMPLATES / "make.defaults", machine=machine, machines=_MACHINES
+            )
+            for machine in _MACHINES
+        },
         **{
             f"licenses/{name}": f"The licence that SPDX calls {spdx}. See the package's source.\n"
             for name, spdx in gentoo.license_names(subject.about.license).items()

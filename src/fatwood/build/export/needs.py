@@ -84,7 +84,8 @@ def _projects(subject: Subject) -> Iterator[Need]:
     applying = Installed({}, subject.python).applying
     recipe, torch = subject.recipe, subject.torch_requirements
     groups: list[tuple[Terms | None, list[str], Literal["build", "run", "both"]]] = [
-        ((), [*map(str, subject.about.requires), *torch], "run"),
+        # The check of a new torch imports it.
+        ((), [*map(str, subject.about.requires), *torch], "both" if subject.is_pytorch else "run"),
         ((), [*subject.build_requires, *recipe.build_requires], "build"),
         *(
             (open_terms(case.when, subject), [*case.build_requires], "build")

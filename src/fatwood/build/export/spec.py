@@ -1,5 +1,6 @@
 """`fatwood export spec`: a spec file that builds offline, with its sources beside it."""
 
+import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
@@ -41,6 +42,7 @@ def write_spec(subject: Subject, archs: tuple[Arch, ...], stamp: Stamp, out: Pat
         _TEMPLATE,
         subject=subject,
         about=about,
+        archive=archive.versioned(native_version(about.version), "%{version}"),
         name=path.stem,
         main=f"python3-{about.name}" if is_python else about.name,
         version=native_version(about.version),
@@ -57,7 +59,7 @@ def write_spec(subject: Subject, archs: tuple[Arch, ...], stamp: Stamp, out: Pat
     )
     sources = {**patches, **own_recipe, **({archive.name: archive.file} if archive.file else {})}
     contents: dict[Path, str | Path] = {path: text, **{out / n: f for n, f in sources.items()}}
-    write_files(contents, path)
+    write_files(contents)
     return list(contents)
 
 
@@ -79,7 +81,8 @@ def _command(
     else:
         project = f"./{subject.project_dir}".removesuffix("/.")
         yield f"fatwood build {shell_word(project)} --offline --native"
-    yield f"--python {shell_word(settings.python[0]) if settings.python else '%{python3}'}"
+    named = (os.path.abspath(one) if "/" in one else one for one in settings.python)
+    yield f"--python {next(map(shell_word, named), '%{python3}')}"
     yield from (f"--torch {version}" for version in settings.torch[:1])
     listed = shell_word(",".join(map(str, archs)))
     yield f"--arch {listed}{' --split-arch' * (not subject.is_pytorch)}" if archs else "--cpu"
@@ -94,12 +97,15 @@ def _inputs(patches: Mapping[str, Path], own_recipe: Mapping[str, Path]) -> Iter
 
 
 def _needs(subject: Subject, archs: Sequence[Arch], but: str) -> dict[str, list[str]]:
-    """By the condition of their `%if`. rpm finds by itself the libraries that are linked."""
+    """By the condition of their `%if`. rpm finds linked libraries, and fatwood a `--torch`."""
     grouped: dict[str, dict[str, None]] = {"": {}}
     for need in list_needs(subject):
         condition = _condition(need.terms, {arch.vendor for arch in archs})
         is_linked = but == "build" and not isinstance(need.what, str)
-        if need.stage != but and condition is not None and not is_linked and (name := _name(need)):
+        is_kept = but == "run" and need.what == "torch" and subject.settings.torch
+        if need.stage == but or condition is None or is_linked or is_kept:
+            continue
+        if name := _name(need):
             grouped.setdefault(condition, {})[rpm_dependency(name, need.bounds)] = None
     return {condition: sorted(lines, key=_plain_name) for condition, lines in grouped.items()}
 

@@ -1,6 +1,5 @@
 """Gathers what a native recipe is written from. It needs no torch, and runs none of the source."""
 
-import os
 import re
 import shutil
 from collections.abc import Iterator, Mapping
@@ -23,10 +22,9 @@ from fatwood.errors import InputError, RefusedError
 from fatwood.findings import has_error
 from fatwood.folders import appearing, home_folder
 from fatwood.machine.arch import Arch
-from fatwood.machine.target import active_python, probe_target
 from fatwood.recipes.conditions import Situation, probe_files
 from fatwood.recipes.lookup import find_recipe, read_recipe, require_recipes_used
-from fatwood.recipes.project import read_build_requirements, read_metadata
+from fatwood.recipes.project import read_build_requirements, read_metadata, read_text
 from fatwood.recipes.releases import find_source
 from fatwood.recipes.resolve import resolve_recipe
 from fatwood.recipes.schema import Recipe
@@ -34,6 +32,8 @@ from fatwood.recipes.sources import Source
 
 MARK = "Written by `fatwood export"
 RECIPE_NAME = "fatwood-recipe.toml"
+
+_MARK_CHARACTERS = 500
 
 
 @dataclass(frozen=True)
@@ -60,18 +60,14 @@ class Subject:
         return [] if self.is_pytorch else [f"torch{','.join(allowed)}"]
 
 
-def probe_subject(spec: str, settings: Settings, work: Path, say: Say) -> Subject:
+def probe_subject(spec: str, settings: Settings, python: Version, work: Path, say: Say) -> Subject:
     _require_exportable(settings)
-    python = probe_target(next(iter(settings.python), active_python(os.environ))).python_version
     source = find_source(spec, settings.source, settings.recipe, say, python)
     require_recipes_used(settings.recipe, [source])
     recipe = find_recipe(source, settings.recipe) or Recipe(format=1, name=source.name)
-    if (
-        source.pending and recipe.releases
-    ):  # fatwood would clone some, which rpm and Portage cannot.
-        source = replace(
-            source, origin=recipe.releases.url.replace("{version}", str(source.version))
-        )
+    if source.pending and recipe.releases:  # Some are cloned, which rpm and Portage cannot do.
+        url = recipe.releases.url.replace("{version}", str(source.version))
+        source = replace(source, origin=url)
     about = _about(source, recipe)
     stem = f"{about.name}-{about.version.public.replace('!', '.')}"
     files = probe_files(recipe.conditions, source.project)
@@ -139,12 +135,14 @@ def fixed_options(settings: Settings) -> Iterator[tuple[str, ...]]:
     yield from [("--system-libs",)] * settings.system_libs + [("--exact",)] * settings.exact
 
 
-def write_files(contents: Mapping[Path, str | Path], main: Path) -> None:
-    """`main`, the recipe itself, goes last, and never over one that a person wrote."""
-    if main.exists() and MARK.encode() not in main.read_bytes()[:500]:
-        summary = f"{main} exists, and fatwood did not write it"
-        raise InputError.of("bad-setting", summary, "Give `--out` another folder.")
-    for path in sorted(contents, key=main.__eq__):
+def write_files(contents: Mapping[Path, str | Path]) -> None:
+    """A text that bears the mark goes last, and never over a file that a person wrote."""
+    marked = [path for path, text in contents.items() if MARK in str(text)[:_MARK_CHARACTERS]]
+    for path in filter(Path.exists, marked):
+        if MARK not in read_text(path)[:_MARK_CHARACTERS]:
+            summary = f"{path} exists, and fatwood did not write it"
+            raise InputError.of("bad-setting", summary, "Give `--out` another folder.")
+    for path in sorted(contents, key=marked.__contains__):
         with appearing(path) as partial:
             if isinstance(content := contents[path], str):
                 partial.write_text(content, encoding="utf-8", errors="surrogateescape")

@@ -1,5 +1,6 @@
 <?xml version="1.0" encoding="UTF-8"?>
 <!DOCTYPE pkgmetadata SYSTEM "https://www.gentoo.org/dtd/metadata.dtd">
+<!-- Written by `fatwood export ebuild`. -->
 <pkgmetadata>
 	<!-- maintainer-needed -->
 	<use>
@@ -7,4 +8,9 @@
 		<flag name="<< name >>"><< description | line | escape >></flag>
 <% endfor %>
 	</use>
+<% for kind, name in ids.items() %>
+	<upstream>
+		<remote-id type="<< kind >>"><< name >></remote-id>
+	</upstream>
+<% endfor %>
 </pkgmetadata>

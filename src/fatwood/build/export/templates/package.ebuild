@@ -23,7 +23,7 @@ SRC_URI="<< archive.url >> -> << archive.name >>"
 S="${WORKDIR}/<< archive.top >>"
 
 LICENSE="<< license >>"
-SLOT="0"
+SLOT="<< "0/${PV}" if subject.is_pytorch else "0" >>"
 KEYWORDS="~amd64 ~arm64"
 << block("IUSE", iuse) >>
 << block("REQUIRED_USE", required_use) >>
@@ -41,7 +41,7 @@ pkg_pretend() {
 <% if not archive.url %>
 
 pkg_nofetch() {
-	einfo "Copy ${A} from this overlay's distfiles folder to your DISTDIR."
+	einfo "Copy ${A} from metadata/distfiles in this overlay to your DISTDIR."
 }
 <% endif %>
 
@@ -85,8 +85,6 @@ src_compile() {
 	# Set these in make.conf to keep compiled steps, and toolchains, from one merge to the next.
 	[[ -n ${FATWOOD_CACHE} ]] && addwrite "${FATWOOD_CACHE}"
 	[[ -n ${FATWOOD_HOME} ]] && addwrite "${FATWOOD_HOME}"
-	# torch looks for GPUs as it is imported.
-	addpredict /dev
 
 <% if subject.is_pytorch %>
 	fatwood build << about.name >>==<< about.version.public >> --source . "${myargs[@]}" || die

@@ -49,7 +49,6 @@ Group:          Development/Libraries
 <% if about.homepage %>
 URL:            << about.homepage | rpm >>
 <% endif %>
-<% set archive = subject.archive %>
 <% if archive.url.endswith("/" ~ archive.name) or not archive.url %>
 Source0:        << archive.url or archive.name >>
 <% else %>
@@ -93,6 +92,16 @@ Suggests:       << main >>-<< label >>
 The kernels are in one package for each GPU architecture.
 <% endif %>
 <% endif %>
+<% if not subject.situation.wheel %>
+
+%package devel
+Summary:        Headers and CMake files of << about.name >>
+Group:          Development/Libraries
+Requires:       %{name}%{?_isa} = %{?epoch:%{epoch}:}%{version}-%{release}
+
+%description devel
+What a program needs in order to be built against << about.name >>.
+<% endif %>
 <% for label, summary in parts.items() %>
 
 %package << option >>-<< label >>
@@ -112,19 +121,35 @@ Requires:       << main >>%{?_isa} = %{?epoch:%{epoch}:}%{version}-%{release}
 << command | join(" \\\n    ") >>
 
 %install
+<% if subject.situation.wheel %>
 # Each NAME-VERSION.tar.gz becomes a package, whose paths go in NAME.files.
 mkdir -p %{buildroot}
 for archive in fatwood-dist/*.tar.gz; do
     tar -xf "$archive" -C %{buildroot}
     tar -tf "$archive" |
-        sed -E 's,(/(site-packages|include|cmake)/[^/]+).*,\1,; s,[^[:alnum:]_./+-]+,*,g; s,^,/,' |
+        sed -E 's,(/site-packages/[^/]+).*,\1,; s,[^[:alnum:]_./+-]+,*,g; s,^,/,' |
         sort -u > "${archive%%-*}.files"
 done
 
 %files << option >> -f fatwood-dist/<< about.name >>.files
+<% else %>
+mkdir -p %{buildroot}
+tar -xf fatwood-dist/*.tar.gz -C %{buildroot}
+tar -tf fatwood-dist/*.tar.gz |
+    sed -E 's,(/(include|share/cmake|share|%{_lib})/[^/]+).*,\1,; s,^,/,' | sort -u > all.files
+development='/(include|cmake|ATen)(/|$)|[.]a$'
+grep -E "$development" all.files > devel.files
+grep -vE "$development" all.files > runtime.files
+
+%files -f runtime.files
+<% endif %>
 <% for file in subject.licenses %>
 %license << file >>
 <% endfor %>
+<% if not subject.situation.wheel %>
+
+%files devel -f devel.files
+<% endif %>
 <% for label in parts %>
 
 %files << option >>-<< label >> -f fatwood-dist/<< about.name >>-<< label >>.files
