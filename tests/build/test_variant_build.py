@@ -2,11 +2,11 @@
 
 import ctypes
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
-from cli_runner import FATWOOD, PROJECTS, fatwood
+from cli_runner import PROJECTS
+from in_process import fatwood, invoke
 from libtorch_site import compile_library
 
 MINI = ("--source", PROJECTS / "minitorch", "--recipe", PROJECTS / "minitorch/recipe.toml", "--cpu")
@@ -60,7 +60,8 @@ def test_builds_with_other_features_stay_side_by_side(build, tmp_path):
     assert [library.threaded() for library in libraries] == [1, 0]
 
     again = build("--torch", "2.10", "--out", "kept")
-    assert (again.result["variant"], again.compiled) == (first["variant"], 0)
+    assert again.result["variant"] == first["variant"]
+    assert again.result["steps"]["cached"]
     assert Path(again.result["artifacts"][1], "lib/libtorch.so").is_file()
     assert len(list((store / "builds").iterdir())) == 2
 
@@ -84,7 +85,7 @@ def test_a_failed_build_stores_nothing(build, tmp_path):
 
 def test_it_has_every_option_of_build():
     def options(*command):
-        text = subprocess.check_output([*FATWOOD, *command, "--help"], text=True)
+        text = invoke(*command, "--help").stdout
         return set(re.findall(r"(?m)^  (?:-\w, )?(--[\w-]+)", text))
 
     assert options("libtorch", "build") == options("build") | {"--root", "--no-activate"}

@@ -6,9 +6,10 @@ import shutil
 import subprocess
 
 import pytest
-from cli_runner import FATWOOD, fatwood, finish, start
+from cli_runner import FATWOOD, finish, start
 from hypothesis import given
 from hypothesis import strategies as st
+from in_process import fatwood
 from libtorch_site import compile_library, make_libtorch, serving, zipped
 from packaging.version import Version
 
@@ -179,6 +180,22 @@ def test_a_missing_archive_and_a_wrong_hash_are_named_without_the_password(libto
     assert libtorch("download", *CPU, "--sha256", right).status == 0
 
 
+@pytest.mark.parametrize(
+    "options",
+    [
+        ("--arch", "all"),
+        ("--torch", "2.10.0+cu128", "--cpu"),
+        ("--sha256", "abc"),
+        *(
+            ("--mirror", one)
+            for one in ("mirror", "http://127.0.0.1:port", "http://a..b", "http://[")
+        ),
+    ],
+)
+def test_a_request_that_names_no_archive_is_bad_input(libtorch, site, options):
+    assert (libtorch("download", *options, "--dry-run").status, site.requests) == (2, [])
+
+
 def test_a_dry_run_and_a_path_leave_the_store_alone(libtorch, store, site, tmp_path):
     before = contents(store)
     planned = libtorch("download", "--rocm", "7.0", "--dry-run").result
@@ -234,6 +251,14 @@ def test_activation_follows_verification(libtorch, store):
     assert "undefined symbol: half" in str(ran.result)
     assert libtorch("activate", "rocm72").status == 2
     assert (store / ".active").read_text() == "builds/sm61-sm120\n"
+
+
+def test_env_refuses_a_variant_that_is_gone(libtorch, store):
+    shutil.rmtree(store / "builds/sm61-sm120/lib")
+    assert (libtorch("env").kinds, libtorch("env", "sm99").kinds) == (
+        ["bad-variant"],
+        ["unknown-variant"],
+    )
 
 
 def test_a_library_that_only_this_machine_lacks_is_a_warning(libtorch, store):

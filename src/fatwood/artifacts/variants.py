@@ -38,7 +38,7 @@ def find_store(root: Path | None, environ: Mapping[str, str], cwd: Path) -> Stor
     given = root or environ.get("FATWOOD_LIBTORCH_ROOT")
     chosen = given or next(filter(_is_project, (cwd, *cwd.parents)), home_folder())
     folder = Path(os.path.realpath(cwd / os.path.expanduser(chosen) / "libtorch"))
-    if blocker := next((one for one in (folder.parent, folder) if one.is_file()), None):
+    if blocker := next(filter(os.path.isfile, (folder, *folder.parents)), None):
         fix = "Give `--root` the folder that holds, or is to hold, `libtorch/`."
         raise InputError.of("bad-setting", f"{blocker} is a file, not a folder", fix)
     case = environ.get("FDL_LIBTORCH_CASE", "").strip()

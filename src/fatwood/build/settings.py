@@ -201,6 +201,13 @@ def _path(value: object) -> Path:
     return Path(os.path.expanduser(_text(value)))
 
 
+def _folder(value: object) -> Path:
+    path = _path(value)
+    if any(map(os.path.isfile, (path, *path.parents))):
+        raise ValueError
+    return path
+
+
 def _switch(value: object) -> bool:
     words = ("0", "1", "false", "true", "no", "yes", "off", "on")
     return words.index(str(value).strip().lower()) % 2 == 1
@@ -301,6 +308,6 @@ _PARSERS: Mapping[str, tuple[Callable[[object], object], str]] = {
     "shared_cache_write": _SWITCH,
     "fetch_only": _SWITCH,
     "offline": _SWITCH,
-    "out": (_path, "the path of a folder"),
+    "out": (_folder, "the path of a folder"),
     "install": _SWITCH,
 }

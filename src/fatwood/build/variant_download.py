@@ -8,7 +8,7 @@ import sys
 import tempfile
 from dataclasses import dataclass, replace
 from pathlib import Path
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from fatwood.artifacts.variant_checks import Checked, check_variant
 from fatwood.artifacts.variants import (
@@ -52,11 +52,14 @@ def plan_download(settings: Settings, mirror: str | None, sha256: str | None) ->
             f"fatwood downloads libtorch for Linux on x86-64, and this is {platform.platform()}",
             "On arm64 Linux, run `fatwood libtorch build`.",
         )
-    if mirror and not re.fullmatch(r"https?://[^\s/?#\[\]]+(/[^\s?#]*)?", mirror):
+    if mirror and not _is_web_folder(mirror):
         fix = "Give the address of the folder that holds `cpu/` and `cu128/`, as `https://...`."
         raise InputError.of("bad-url", "The mirror is not an http or https address", fix)
     if sha256 is not None and not re.fullmatch(r"[0-9a-fA-F]{64}", sha256):
         raise InputError.of("bad-setting", "`--sha256` is not a SHA-256", "Give 64 hex digits.")
+    if settings.arch == "all" and not (settings.cuda or settings.rocm):
+        fix = "Name the GPUs with `--arch`, or the build with `--cuda` or `--rocm`."
+        raise InputError.of("bad-setting", "No published libtorch is for all GPUs", fix)
     driver = probe_driver(os.environ) if isinstance(settings.arch, str) else None
     present = sorted({gpu.arch for gpu in driver.gpus}) if driver else []
     gpus = present if isinstance(settings.arch, str) else settings.arch
@@ -102,6 +105,15 @@ def download_to(download: Download, path: Path, say: Say, *, offline: bool) -> t
         tree, findings = _fetch(download, Path(folder), say, offline)
         tree.rename(path)
     return findings
+
+
+def _is_web_folder(address: str) -> bool:
+    try:
+        parts = urlsplit(address)
+        has_host = parts.port != 0 and bool((parts.hostname or "").encode("idna"))
+    except ValueError:
+        return False
+    return has_host and address.isprintable() and bool(re.fullmatch(r"https?://[^\s?#]+", address))
 
 
 def _version_in(tree: Path) -> str:

@@ -27,7 +27,8 @@ def build(
     sources: Annotated[
         list[str],
         typer.Argument(
-            metavar="SOURCE...", help="A requirement, a folder, an archive or a git URL."
+            metavar="SOURCE...",
+            help="A requirement, a folder, an archive, a git URL, a manifest, torch or libtorch.",
         ),
     ],
     python: options.Pythons = None,
@@ -61,7 +62,7 @@ def build(
     fetch_only: options.FetchOnly = False,
     offline: options.Offline = False,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Where the wheels go.  [default: dist]")
+        Path | None, typer.Option(metavar="DIR", help="Where the results go.  [default: dist]")
     ] = None,
     install: Annotated[
         bool, typer.Option("--install", help="Install the wheels. torch is never replaced.")
@@ -71,7 +72,7 @@ def build(
     ] = False,
     as_json: JsonFlag = False,
 ) -> None:
-    """Build torch extensions into verified wheels."""
+    """Build extensions, torch or libtorch, and verify the result."""
     from fatwood.build.method import build_by_best_method, preview_by_best_method
     from fatwood.cli.progress import watching
 

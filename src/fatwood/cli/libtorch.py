@@ -1,5 +1,6 @@
 """`fatwood libtorch`."""
 
+import contextlib
 import inspect
 import os
 import sys
@@ -12,7 +13,7 @@ import typer
 from fatwood.cli import build as build_command
 from fatwood.cli import options
 from fatwood.cli.output import JsonFlag, print_findings, print_json, print_rows, reporting_errors
-from fatwood.errors import InputError
+from fatwood.errors import FatwoodError, InputError
 from fatwood.findings import Finding
 
 if TYPE_CHECKING:
@@ -31,9 +32,26 @@ Root = Annotated[
         help="The folder that holds libtorch/.  [default: the project's, else FATWOOD_HOME]",
     ),
 ]
-Name = Annotated[str, typer.Argument(metavar="VARIANT", help="As `list` prints it.")]
+
+
+def _complete(context: typer.Context) -> list[str]:
+    from fatwood.artifacts.variants import list_variants
+
+    with contextlib.suppress(FatwoodError, OSError):
+        return [variant.name for variant in list_variants(_store(context.params.get("root")))]
+    return []
+
+
+Name = Annotated[
+    str, typer.Argument(metavar="VARIANT", help="As `list` prints it.", autocompletion=_complete)
+]
 NameOrActive = Annotated[
-    str | None, typer.Argument(metavar="VARIANT", help="[default: the active one]")
+    str | None,
+    typer.Argument(
+        metavar="VARIANT",
+        help="As `list` prints it.  [default: the active one]",
+        autocompletion=_complete,
+    ),
 ]
 NoActivate = Annotated[
     bool, typer.Option("--no-activate", help="Leave the active variant as it is.")
@@ -75,6 +93,10 @@ def build(
     version: Annotated[
         str, typer.Argument(metavar="VERSION", help="PyTorch's release.  [default: the newest]")
     ] = "",
+    torch: Annotated[options.Many, typer.Option(metavar="V", help="The same as VERSION.")] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also keep a copy here, outside the store.")
+    ] = None,
     root: Root = None,
     no_activate: NoActivate = False,
     **_: Any,
@@ -83,9 +105,9 @@ def build(
     from fatwood.build.variant_build import build_variant, preview_variant
     from fatwood.cli.progress import say, watching
 
-    as_json, keep = context.params["as_json"], context.params["out"] is not None
+    as_json, keep = context.params["as_json"], out is not None
     with reporting_errors(as_json, build_command.NO_RESULT | {"variant": None}):
-        if version and context.params["torch"]:
+        if version and torch:
             summary = "Both VERSION and `--torch` name the release"
             raise InputError.of("bad-setting", summary, "Leave out one of them.")
         settings, store = options.settings_from(context), _store(root)

@@ -1,5 +1,6 @@
 """The `fatwood` command. Each command imports the library late, so that `--help` is quick."""
 
+import io
 import itertools
 import signal
 import sys
@@ -11,16 +12,16 @@ from fatwood.cli import cache, export, libtorch
 from fatwood.cli.build import build
 from fatwood.cli.doctor import doctor
 from fatwood.cli.explain import explain
+from fatwood.cli.frame import frame_commands, print_usage_error_as_json
 from fatwood.cli.include import include
 from fatwood.cli.inspect import inspect
-from fatwood.cli.output import print_json
 from fatwood.cli.report import report
 from fatwood.cli.run import run
 from fatwood.errors import InputError
-from fatwood.findings import Finding
 
 app = typer.Typer(
-    help="Build PyTorch GPU extensions from source: fast, within memory, and verified.",
+    help="Build PyTorch, libtorch and their GPU extensions from source, for CUDA and ROCm.",
+    epilog="Exit status: 0 done, 1 failed, 2 bad input, 3 refused beforehand, 130 interrupted.",
     no_args_is_help=True,
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
@@ -36,6 +37,7 @@ app.command()(include)
 app.add_typer(libtorch.app, name="libtorch")
 app.add_typer(cache.app, name="cache")
 app.add_typer(export.app, name="export")
+frame_commands(app)
 
 
 def _print_version(wanted: bool) -> None:
@@ -57,9 +59,11 @@ def _options(
 
 def main() -> None:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A path need not be UTF-8.
+        sys.stdout.reconfigure(errors="surrogateescape")
     wants_json = "--json" in itertools.takewhile("--".__ne__, sys.argv)
     try:
         sys.exit(app(prog_name="fatwood", standalone_mode=not wants_json))
     except typer.TyperException as error:
-        print_json([Finding("bad-usage", "error", str(error), fix="See `fatwood COMMAND --help`.")])
+        print_usage_error_as_json(error)
         sys.exit(InputError.exit_status)
