@@ -31,9 +31,9 @@ FILES = {
     "d": ("", "sizeof(Padded)", 8),
     "e": ("", "__LINE__", 2),
     "macro": ("#define SCALE 5\n", "pick(0L)", 5),
-    "earlier": ("static int pick(char) { return 9; }\nint early() { return pick(0L); }\n", "early()", 9),
+    "earlier": ("int pick(char) { return 9; }\nint early = pick(0L);\n", "early", 9),
     "packed": ("#include <string>\n#pragma pack(1)\n", "sizeof(Padded)", 5),
-}  # fmt: skip
+}
 
 
 @pytest.fixture
