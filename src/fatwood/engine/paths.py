@@ -6,6 +6,7 @@ from collections.abc import Mapping
 SOURCE = "/fatwood/source"
 TORCH = "/fatwood/torch"
 PYTHON = "/fatwood/python"
+ENVIRONMENT = "/fatwood/environment/include"
 CUDA = "/fatwood/cuda"
 TOOLCHAIN = "/fatwood/toolchain"  # and a number
 

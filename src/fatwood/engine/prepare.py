@@ -1,6 +1,7 @@
 """Turns a call as the build system made it into the call that is run: repaired, with its paths."""
 
 import functools
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from fatwood.engine import gcc, hip, nvcc
 from fatwood.engine.calls import Call, Option, values_of, words_of
-from fatwood.engine.paths import CUDA, PYTHON, SOURCE, TOOLCHAIN, TORCH, PathMap
+from fatwood.engine.paths import CUDA, ENVIRONMENT, PYTHON, SOURCE, TOOLCHAIN, TORCH, PathMap
 from fatwood.engine.project import Project
 from fatwood.engine.repairs import Report, for_rocm, raise_standard, retarget, share_ptx
 from fatwood.errors import InputError
@@ -104,11 +105,19 @@ def _roots(call: Call, project: Project, folders: Sequence[Path]) -> dict[str, s
         roots[str(compilers.cuda_home)] = CUDA
     if headers := next(filter(_PYTHON_HEADERS.fullmatch, map(str, folders)), None):
         roots[headers] = PYTHON
+    if headers := next(map(str, filter(_is_of_environment, folders)), None):
+        roots[headers] = ENVIRONMENT
     if project.tree:
         roots[str(project.tree)] = SOURCE
     elif match := _THROWAWAY.match(str(call.cwd)):
         roots[match[0]] = SOURCE
     return roots
+
+
+def _is_of_environment(folder: Path) -> bool:
+    """setuptools adds an environment's own `include` to every compile."""
+    marks = (folder.parent / name for name in ("pyvenv.cfg", "conda-meta"))
+    return folder.name == "include" and any(map(os.path.exists, marks))
 
 
 @functools.lru_cache(maxsize=256)
