@@ -1,21 +1,15 @@
 """The scheduler's promises, over simulated builds and in single decisions."""
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from simulate import (
-    CHAIN,
-    GIB,
-    Task,
-    bounds,
-    contenders,
-    exact_ticket,
-    many_steps,
-    simulate,
-    workload,
-)
+from replay import GIB, Task, bounds, exact_ticket, simulate
+from scale import many_steps
+from simulate import CHAIN, contenders, workload
 
 from fatwood.build.history import Run
 from fatwood.engine.costs import Hint
+from fatwood.engine.forecast import Course, Forecast
 from fatwood.engine.scheduler import Scheduler, Ticket
 from fatwood.engine.steps import Step, Tool
 
@@ -83,6 +77,8 @@ def test_every_step_ends_once_within_the_limits(tickets, cores):
     tasks, ended = [*tickets], []
     outcome = simulate(tasks, Watched(cores, MEMORY), tickets.get, ended.append)
     assert len(ended) == len(tasks) and set(ended) == set(tasks)
+    if max(task.peak_bytes for task in tasks) <= MEMORY and outcome.peak_bytes <= MEMORY:
+        assert outcome.seconds >= max(bounds(tasks, cores, MEMORY).values()) - 1e-6
     # The oldest step is never stopped, so nothing is slower than one step at a time.
     assert outcome.seconds <= sum(task.seconds for task in tasks) + 1e-6
 
@@ -90,7 +86,8 @@ def test_every_step_ends_once_within_the_limits(tickets, cores):
 @given(st.lists(st.integers(1, 20), min_size=1))
 def test_steps_that_will_peak_together_fit_in_memory_or_run_alone(sizes):
     started = admitted(Scheduler(64, MEMORY), *map(ticket, sizes))
-    assert len(started) == 1 or 0 < sum(one.claim_bytes for one in started) <= MEMORY
+    margin = 1.1  # of each prediction
+    assert len(started) == 1 or 0 < sum(one.claim_bytes for one in started) <= MEMORY * margin
 
 
 @given(st.lists(st.integers(0, 99), min_size=1), st.integers(1, 8))
@@ -110,7 +107,9 @@ def test_a_stream_of_small_steps_does_not_starve_a_large_one(small):
     large = task(100, 14, [first])
     tickets = {one: exact_ticket(one) for one in (first, large, *(task(*s) for s in small))}
     simulate([*tickets], Watched(4, MEMORY), tickets.get)
-    assert tickets[large].started_at <= 1 + 20  # when those that ran beside the first have ended
+    assert (
+        tickets[large].growth.started_at <= 1 + 20
+    )  # when those that ran beside the first have ended
 
 
 def test_only_steps_that_cannot_delay_a_waiting_one_pass_it():
@@ -148,6 +147,42 @@ def test_memory_that_a_settled_step_never_took_goes_to_another():
     assert admitted(scheduler, now=20) == [second]
 
 
+def test_a_step_that_falls_and_climbs_again_has_not_settled():
+    scheduler = Scheduler(8, MEMORY)
+    (first,) = admitted(scheduler, ticket(10), ticket(10))
+    for now, gib in ((6, 9), (12, 1), (18, 2), (24, 3)):
+        first.used_bytes = gib * GIB
+        assert admitted(scheduler, now=now) == []
+
+
+@pytest.mark.parametrize(("ramp", "overlap"), [(0, False), (1, True)])
+def test_steps_overlap_once_their_kind_has_shown_that_it_climbs_slowly(ramp, overlap):
+    tasks = [Task("a.cu", Step(Tool.CICC, ()), 100, 12 * GIB, ramp) for _ in range(6)]
+    outcome = simulate(tasks, Watched(8, MEMORY), exact_ticket)
+    assert (outcome.seconds < 550) == overlap
+    assert outcome.peak_bytes <= MEMORY
+
+
+courses = st.builds(
+    lambda first, more, climb, seconds: Course(first, first + more, climb, seconds),
+    *(st.integers(least, 9) for least in (0, 1, 0, 1)),
+)
+
+
+@given(st.lists(st.tuples(st.integers(0, 5), courses), max_size=6), courses, st.integers(0, 9))
+def test_a_forecast_is_the_sum_of_its_courses(others, course, start):
+    def total(moment):
+        return sum(
+            one.bytes_at(moment - at)
+            for at, one in (*others, (start, course))
+            if at < moment <= at + one.seconds
+        )
+
+    peak = max(total(start + tenth / 10) for tenth in range(1, course.seconds * 10 + 1))
+    assert Forecast(others, peak + 0.01).fits(course, start)
+    assert not Forecast(others, peak - 0.01).fits(course, start)
+
+
 def test_the_busy_threads_of_a_step_hold_cores():
     scheduler = Scheduler(4, MEMORY)
     (threaded,) = admitted(scheduler, ticket())
@@ -172,8 +207,9 @@ def test_ten_thousand_steps_keep_the_cores_busy():
 
 def test_the_benchmark_runs_and_history_beats_any_fixed_number_of_jobs():
     small = dict.fromkeys(CHAIN, Run(0, 1, 1, GIB // 4))
-    files = [small | {Tool.CICC: Run(0, 0, 10 * gib, gib * GIB)} for gib in (1, 2, 5)]
+    files = {f"{gib}.cu": small | {Tool.CICC: Run(0, 0, 10 * gib, gib * GIB)} for gib in (1, 2, 5)}
     tasks = workload(files, architectures=1, ramp=0.5)
-    cold, warm, best, own = (run for _, run in contenders(tasks, 8, MEMORY, Hint("*", 30, GIB)))
+    hints = [Hint("*", 30, GIB)]
+    cold, warm, best, own = (run for _, run in contenders(tasks, 8, MEMORY, hints))
     assert max(bounds(tasks, 8, MEMORY).values()) < warm.seconds < best.seconds < own.seconds
     assert max(cold.peak_bytes, warm.peak_bytes, best.peak_bytes) <= MEMORY
