@@ -27,6 +27,10 @@ class Placement:
         """The work of all the steps that wait or run."""
         return sum(ticket.seconds for ticket in self._places)
 
+    @property
+    def longest_seconds(self) -> float:
+        return max((ticket.seconds for ticket in self._places), default=0)
+
     def submit(self, ticket: Ticket, places: Places | None = None) -> None:
         """With no `places`, the step runs on this machine."""
         if places:

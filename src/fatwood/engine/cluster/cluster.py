@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import AsyncIterator, Callable
 from pathlib import Path
 
@@ -16,6 +17,7 @@ from fatwood.engine.steps import Step
 from fatwood.findings import Finding, facts
 
 _LOOK_SECONDS = 1
+_PLACE_SECONDS = 10
 _RETRY_SECONDS = 15
 
 
@@ -25,6 +27,7 @@ class Cluster:
         self._workers: dict[str, Worker] = {}
         self._packer = Packer()
         self._was_reached = self._had_workers = False
+        self._placed_at = 0.0
 
     @contextlib.asynccontextmanager
     async def joined(self, placement: Placement) -> AsyncIterator[None]:
@@ -81,8 +84,11 @@ class Cluster:
             self._workers.pop(address).gone.set()
 
     def _place_on(self, placement: Placement) -> None:
-        placement.workers = [one for one in self._workers.values() if not one.gone.is_set()]
-        placement.reconsider()
+        workers = [one for one in self._workers.values() if not one.gone.is_set()]
+        # It weighs every waiting step against every worker, which is too much for each look.
+        if workers != placement.workers or time.monotonic() > self._placed_at + _PLACE_SECONDS:
+            placement.workers, self._placed_at = workers, time.monotonic()
+            placement.reconsider()
 
     def _out_of_reach(self, error: Exception) -> Finding:
         if self._was_reached:

@@ -34,6 +34,7 @@ class Order(TypedDict):
     inputs: dict[str, bytes]  # compressed, as are the outputs
     outputs: list[str]
     memory_bytes: int  # for the worker and all its steps
+    niceness: int
 
 
 class Receipt(TypedDict):
@@ -90,6 +91,8 @@ def run_step(order: Order) -> Receipt:
             argv = [word.replace(HERE, str(folder)) for word in command]
             streams: Any = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
             with subprocess.Popen(argv, cwd=folder, env=env, **streams) as process:
+                own = os.getpriority(os.PRIO_PROCESS, 0)
+                os.setpriority(os.PRIO_PROCESS, process.pid, own + order["niceness"])
                 _watch(process, order["memory_bytes"], receipt)
             if receipt["status"]:
                 break

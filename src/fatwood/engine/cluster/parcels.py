@@ -41,7 +41,9 @@ class Packer:
         self._digest = functools.cache(digest_file)
         self._libraries = functools.cache(_libraries)
 
-    def parcel(self, step: Step, command: Command, folder: Path, memory_bytes: int) -> Parcel:
+    def parcel(
+        self, step: Step, command: Command, folder: Path, memory_bytes: int, niceness: int
+    ) -> Parcel:
         """Raises NotUnderstoodError for a step that can run only here."""
         env = {name: command.env[name] for name in _VARIABLES if name in command.env}
         if step.tool == Tool.AS_WRITTEN:
@@ -63,6 +65,7 @@ class Packer:
             inputs={name: pack(folder / name) for name in inputs},
             outputs=[*step.outputs],
             memory_bytes=memory_bytes,
+            niceness=niceness,
         )
         return Parcel(order, {self._digest(path): path for path in tools.values()})
 

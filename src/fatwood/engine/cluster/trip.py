@@ -22,6 +22,7 @@ _LEAST_SECONDS = 0.5
 _BYTES_A_SECOND = 20 * 2**20  # A step with more input than this is quicker to run than to send.
 _LONG_SECONDS = 60
 _MOST_MISHAPS = 4
+_MINOR_NICENESS = 7  # a fifth of the usual share
 _PRECOMPILED = (".gch", ".pch")  # They are huge, and bound to the machine that made them.
 
 
@@ -108,10 +109,9 @@ class Trip:
         return None
 
     async def _send(self, worker: Worker, command: Command, attempt: Attempt) -> Receipt | None:
+        order = self._step, command, self._folder, worker.memory_bytes, self._niceness()
         try:
-            parcel = await asyncio.to_thread(
-                self._packer.parcel, self._step, command, self._folder, worker.memory_bytes
-            )
+            parcel = await asyncio.to_thread(self._packer.parcel, *order)
         except (NotUnderstoodError, OSError) as reason:
             self._stays = True
             summary = f"Some {self._step.tool} steps stayed here, because of {reason}"
@@ -168,6 +168,11 @@ class Trip:
         seconds = self._ticket.seconds
         is_long = seconds >= _LONG_SECONDS and can_spread(self._step)
         return is_long and seconds > self._placement.seconds / 2
+
+    def _niceness(self) -> int:
+        """Workers may offer more threads than they have cores. The longest steps then go first."""
+        is_minor = self._ticket.seconds < self._placement.longest_seconds / 4
+        return _MINOR_NICENESS if is_minor else 0
 
     def _unpack(self, outputs: Mapping[str, bytes]) -> None:
         for name in self._step.outputs:

@@ -38,7 +38,7 @@ class Worker(Scheduler):
         self.memory_bytes = seen.memory_bytes or _UNLIMITED_BYTES
 
     def admit(self, now: float, most: int | None = None) -> list[Ticket]:
-        started = super().admit(now, most)
+        started = [] if self.gone.is_set() else super().admit(now, most)
         for ticket in started:  # What a step really uses is seen only on the worker.
             ticket.used_bytes = ticket.claim_bytes
         return started
