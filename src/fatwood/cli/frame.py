@@ -36,7 +36,7 @@ class _Command(TyperCommand):
         """Without Python's types, and in sections where the list is long."""
         is_long = len(self.params) > _MOST_OPTIONS_IN_ONE_LIST
         titles = {name: title for title, names in _SECTIONS.items() for name in names.split()}
-        rows = defaultdict(list)
+        rows: dict[str, list[tuple[str, str]]] = defaultdict(list)
         for one in self.get_params(ctx):
             if isinstance(one, TyperArgument):
                 rows["Arguments"] += [(_name(one), one.help)] if one.help else []

@@ -2,6 +2,8 @@
 
 import contextlib
 import csv
+import ctypes
+import functools
 import io
 import json
 import os
@@ -10,7 +12,7 @@ import shlex
 import signal
 import subprocess
 import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any
@@ -18,7 +20,7 @@ from typing import IO, Any
 from fatwood.diagnose.redact import redact
 from fatwood.errors import BuildError, InputError, RefusedError
 from fatwood.machine.resources import format_size
-from fatwood.processes import Argv, run, started
+from fatwood.processes import Argv
 from fatwood.toolchain.programs import find_program
 from fatwood.toolchain.store import digest
 
@@ -27,6 +29,7 @@ RUNTIME_FAILED = 125  # the status of `run` when no container could start
 _PROXIES = ("http_proxy", "https_proxy", "no_proxy", "HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _ANSWER_SECONDS = 60
 _GRACE_SECONDS = 10
+_PR_SET_PDEATHSIG = 1
 
 
 @dataclass(frozen=True)
@@ -89,7 +92,7 @@ def _words(environ: Mapping[str, str], variable: str) -> tuple[str, ...]:
 
 
 def _is_rootless(program: Path) -> bool:
-    done = run([program, "info", "--format", "{{json .}}"], timeout_seconds=_ANSWER_SECONDS)
+    done = _call(program, "info", "--format", "{{json .}}", seconds=_ANSWER_SECONDS)
     if done.returncode:
         raise ValueError(done.stderr.strip().rpartition("\n")[2])
     info = json.loads(done.stdout)
@@ -105,7 +108,7 @@ def image_name(dockerfile: str) -> str:
 
 
 def has_image(runtime: Runtime, image: str) -> bool:
-    return not run([runtime.program, "image", "inspect", image]).returncode
+    return not _call(runtime.program, "image", "inspect", image).returncode
 
 
 def build_image(container: Container, dockerfile: str) -> None:
@@ -115,7 +118,8 @@ def build_image(container: Container, dockerfile: str) -> None:
         argv: Argv = [container.runtime.program, "build", "--force-rm", *_limits(container)]
         # Given no value, they come from the environment, and stay out of the image.
         argv = [*argv, *(f"--build-arg={name}" for name in _PROXIES if name in os.environ)]
-        with _child([*argv, "--tag", container.image, folder], stdout=log, stderr=log) as process:
+        argv = [*argv, "--tag", container.image, folder]
+        with _child(argv, stdout=log, stderr=log, preexec_fn=_ending_with_us()) as process:
             try:
                 status = process.wait()
             finally:
@@ -162,7 +166,7 @@ def running(
                 _wait_briefly(process)
             finally:
                 if process.poll() != 0:
-                    run([runtime.program, "rm", "--force", name])
+                    _call(runtime.program, "rm", "--force", name)
 
 
 def failure(container: Container, status: int, log: IO[bytes]) -> BuildError:
@@ -184,9 +188,31 @@ def _last_lines(log: IO[bytes]) -> list[str]:
     return [line[:300] for line in lines if line.strip()][-5:]
 
 
-def _child(argv: Argv, **options: Any) -> contextlib.AbstractContextManager[subprocess.Popen[Any]]:
-    """It has no terminal, so it can neither ask a question nor get Ctrl-C behind our back."""
-    return started(argv, start_new_session=True, **options)
+@contextlib.contextmanager
+def _child(argv: Argv, **options: Any) -> Iterator[subprocess.Popen[Any]]:
+    """It has no terminal, so it can neither ask a question nor get Ctrl-C behind our back.
+
+    It is not guarded as other children are: podman's helpers inherit its environment, and they
+    must outlive us, to remove the container and to hold a rootless user's namespace.
+    """
+    options.setdefault("stdin", subprocess.DEVNULL)
+    with subprocess.Popen(argv, start_new_session=True, **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def _call(*argv: str | Path, seconds: float | None = None) -> subprocess.CompletedProcess[str]:
+    pipes = dict.fromkeys(("stdout", "stderr"), subprocess.PIPE)
+    with _child(argv, encoding="utf-8", errors="replace", **pipes) as process:
+        stdout, stderr = process.communicate(timeout=seconds)
+    return subprocess.CompletedProcess(argv, process.returncode, stdout, stderr)
+
+
+def _ending_with_us() -> Callable[[], object]:
+    """For `preexec_fn`: the kernel sends SIGTERM when fatwood ends, however it does."""
+    return functools.partial(ctypes.CDLL(None).prctl, _PR_SET_PDEATHSIG, int(signal.SIGTERM))
 
 
 def _wait_briefly(process: subprocess.Popen[bytes]) -> None:
