@@ -30,7 +30,13 @@ tmp_dir = "{state}/tmp"
 [network]
 network_config_dir = "{state}/networks"
 """
-_STORAGE = '[storage]\ndriver = "overlay"\ngraphroot = "{state}/store"\nrunroot = "{state}/run"\n'
+_STORAGE = """
+[storage]
+driver = "overlay"
+graphroot = "{state}/store"
+runroot = "{state}/run"
+options.overlay.skip_mount_home = "true"
+"""
 
 
 def make_podman(state):
@@ -61,7 +67,7 @@ def make_podman(state):
 def import_hollow_image(podman):
     data = io.BytesIO()
     with tarfile.open(fileobj=data, mode="w") as archive:
-        for path in map(Path, ("/bin", "/lib", "/lib64", "/sbin", "/tmp")):
+        for path in map(Path, ("/bin", "/lib", "/lib64", "/sbin", "/tmp", "/etc/passwd")):
             if path.exists():
                 archive.add(path, recursive=False)
     subprocess.run([podman, "import", "--quiet", "-", IMAGE], input=data.getvalue(), check=True)
