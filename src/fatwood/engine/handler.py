@@ -154,7 +154,9 @@ class Handler:
             and hoist.is_pytorch_itself(call.arguments)
             and await self.shared.tools.has_option(call.compiler, "-dumpspecs")  # only gcc
         )
-        return Shortcuts(trims, trims and has_device, spreads, hoists)
+        is_hip = has_device and not call.is_nvcc
+        finds_prelude = is_hip and trims and may_vary and not self.shared.executor.has_cluster
+        return Shortcuts(trims, trims and has_device, spreads, hoists, finds_prelude)
 
     def _note_inputs(self, job: Job, prepared: Prepared) -> None:
         notes = job.notes[Tool.PREPROCESS]

@@ -209,7 +209,8 @@ class Job:
             if not step.reads_project or self.shared.executor.has_cluster:
                 await asyncio.gather(*map(self.fetch, step.inputs))
             argv = self._argv(step)
-            if step.tool == Tool.HOST and (prelude := self._notes_of[step.inputs[0]].prelude):
+            is_from_text = step.tool in (Tool.HOST, Tool.DEVICE)
+            if is_from_text and (prelude := self._notes_of[step.inputs[0]].prelude):
                 apply = self.shared.precompiled.apply
                 argv = (*argv, *await apply(step, prelude, self.scratch, self._run_extra))
             result = await self._execute(step, argv, inputs)
@@ -247,6 +248,7 @@ class Job:
             is_device_pass=bool(step.variant),
             cache=str(self.shared.store.cache),
             hoist_command=gcc.reading_stdin(command, cwd) if self._shortcuts.hoists else (),
+            finds_prelude=self._shortcuts.finds_prelude,
         )
         folders = await self.shared.tools.search_folders(step.argv, cwd, env)
         result = await self._execute(step, preprocess.command_for(order), inputs)

@@ -42,7 +42,8 @@ def key_inputs(
     if shortcuts.spreads and can_spread(step):
         inputs["shortcuts"] = "spread"
     if step.tool == Tool.PREPROCESS:
-        inputs["shortcuts"] = digest_of(shortcuts.trims(step), shortcuts.hoists, program_digest())
+        preludes = (shortcuts.hoists, shortcuts.finds_prelude)
+        inputs["shortcuts"] = digest_of(shortcuts.trims(step), preludes, program_digest())
         inputs["torch or Python"] = _releases(*paths.libraries)
     return inputs
 

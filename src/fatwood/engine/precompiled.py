@@ -10,10 +10,13 @@ from collections import Counter, defaultdict
 from collections.abc import Awaitable, Callable, Sequence
 from pathlib import Path
 
+from fatwood.engine import hip_prelude
 from fatwood.engine.calls import Result
 from fatwood.engine.gcc import PREPROCESSED
 from fatwood.engine.steps import Step, Tool
 from fatwood.engine.store import digest_of
+
+Run = Callable[[Step], Awaitable[Result]]
 
 _PRELUDE, _HEADER = "fatwood-prelude.ii", "fatwood-prelude.gch"
 _MOST_KEPT = 12
@@ -31,39 +34,64 @@ class Precompiled:
         self._locks: defaultdict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
 
     async def apply(
-        self,
-        step: Step,
-        prelude: tuple[int, int],
-        scratch: Path,
-        run: Callable[[Step], Awaitable[Result]],
+        self, step: Step, prelude: tuple[int, int], scratch: Path, run: Run
     ) -> Sequence[str]:
         """Where it pays, put the precompiled form in that span of the input. Gives more options."""
-        start, end = prelude
-        text = (scratch / PREPROCESSED).read_bytes()
-        key = digest_of(hashlib.sha256(text[start:end]).hexdigest(), step.argv)
-        del text  # Many files may wait here.
+        (start, end), file = prelude, scratch / step.inputs[0]
+        # Many files may wait here, so none holds its text.
+        digest = hashlib.sha256(file.read_bytes()[start:end]).hexdigest()
+        if file.name != PREPROCESSED:
+            return await self._apply_for_hip(step, prelude, file, digest, run)
+        key = digest_of(digest, step.argv)
         self._demand[key] += 1
+
+        def making() -> Step:
+            (scratch / _PRELUDE).write_bytes(file.read_bytes()[start:end])
+            return _precompiling(step)
+
         if self._demand[key] < self.worth_at:
             return ()
-        async with self._locks[key]:
-            if key in self._failed:
-                return ()
-            (scratch / _HEADER).unlink(missing_ok=True)  # from an earlier round of this call
-            if key in self._kept:
-                self._kept[key] = self._kept.pop(key)
-                # A link of its own outlasts the eviction of ours.
-                (scratch / _HEADER).hardlink_to(self._kept[key])
-            else:
-                (scratch / _PRELUDE).write_bytes((scratch / PREPROCESSED).read_bytes()[start:end])
-                if (await run(_precompiling(step))).status:
-                    self._failed.add(key)
-                    return ()
-                self._keep(key, scratch / _HEADER)
-        text = (scratch / PREPROCESSED).read_bytes()
+        if not await self._provide(key, scratch / _HEADER, making, run):
+            return ()
+        text = file.read_bytes()
         pragma = f'#pragma GCC pch_preprocess "{_HEADER}"\n'.encode()
-        (scratch / PREPROCESSED).write_bytes(text[:start] + pragma + text[end:])
+        file.write_bytes(text[:start] + pragma + text[end:])
         # gcc before 15 forgets these pragmas in a precompiled header, and would flood the log.
         return sorted({f"-Wno-{name.decode()}" for name in _SILENCED.findall(text, start, end)})
+
+    async def _apply_for_hip(
+        self, step: Step, prelude: tuple[int, int], file: Path, digest: str, run: Run
+    ) -> Sequence[str]:
+        """clang's costs little more than one parse, so even the first file gets it."""
+        (start, end), header = prelude, file.with_suffix(".pch")
+        key = digest_of(digest, hip_prelude.shared_flags(step))
+
+        def making() -> Step:
+            # clang goes back to the text, so that must outlast this call, unchanged.
+            if not (source := self._folder / f"{key}.hipi").exists():
+                source.write_bytes(file.read_bytes()[start:end])
+            return hip_prelude.precompiling(step, source, header.name)
+
+        if not await self._provide(key, header, making, run):
+            return ()
+        text = file.read_bytes()
+        file.write_bytes(text[:start] + text[end:])
+        return hip_prelude.using(header.name)
+
+    async def _provide(self, key: str, header: Path, making: Callable[[], Step], run: Run) -> bool:
+        async with self._locks[key]:
+            if key in self._failed:
+                return False
+            header.unlink(missing_ok=True)  # from an earlier round of this call
+            if key in self._kept:
+                self._kept[key] = self._kept.pop(key)
+                header.hardlink_to(self._kept[key])  # A link of its own outlasts the eviction.
+            elif (await run(making())).status:
+                self._failed.add(key)
+                return False
+            else:
+                self._keep(key, header)
+            return True
 
     def _keep(self, key: str, header: Path) -> None:
         self._kept[key] = self._folder / f"{key}.gch"

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import msgspec
 
-from fatwood.engine import hoist
+from fatwood.engine import hip_prelude, hoist
 from fatwood.engine.paths import CUDA, PYTHON, SOURCE, TOOLCHAIN, TORCH, PathMap
 from fatwood.engine.store import Store, digest_file, digest_of
 from fatwood.engine.trim.text import Origin, Preprocessed
@@ -40,6 +40,7 @@ class Order(msgspec.Struct, frozen=True):
     is_device_pass: bool
     cache: str
     hoist_command: tuple[str, ...] = ()  # preprocesses standard input with the same options
+    finds_prelude: bool = False
 
 
 class Report(msgspec.Struct, frozen=True):
@@ -65,7 +66,8 @@ def read_report(order: Order) -> Report:
 @functools.cache
 def program_digest() -> str:
     here = Path(__file__)
-    parts = [here, here.with_name("hoist.py"), *sorted(here.with_name("trim").glob("*.py"))]
+    parts = [here, *map(here.with_name, ("hoist.py", "hip_prelude.py"))]
+    parts += sorted(here.with_name("trim").glob("*.py"))
     return digest_of(*map(digest_file, parts))
 
 
@@ -90,8 +92,12 @@ def main() -> None:
         text = file.only(spans, rename)
     else:
         text = file.renamed(rename)
-    prelude = None
-    if order.hoist_command and not trimmed and (parts := _hoisted(order, text, entered, rename)):
+    prelude = parts = None
+    if order.hoist_command and not trimmed:
+        parts = _hoisted(order, text, entered, rename)
+    elif order.finds_prelude and not trimmed:
+        parts = hip_prelude.parted(text, entered)
+    if parts:
         title = text[: text.index("\n") + 1]  # The first marker names the object's source.
         text, trimmed = "".join((title, *parts)), True
         prelude = len(title), len(title) + len(parts[0])
