@@ -23,7 +23,7 @@ from fatwood.machine.environments import find_kept_torch, kept_torch
 from fatwood.machine.gpus import Gpu
 from fatwood.machine.resources import format_size, probe_resources
 from fatwood.machine.target import Target, Torch, active_python, probe_target
-from fatwood.recipes.checks import check_source
+from fatwood.recipes.checks import check_hip_clang, check_source
 from fatwood.recipes.conditions import Situation, probe_files
 from fatwood.recipes.git import is_cloned
 from fatwood.recipes.lookup import find_recipe, require_recipes_used
@@ -34,6 +34,7 @@ from fatwood.recipes.sources import Source, fetch_release
 from fatwood.recipes.submodules import lacking_submodules
 from fatwood.toolchain.choose import ToolchainPlan, choose_toolchain
 from fatwood.toolchain.model import ToolchainRequest
+from fatwood.toolchain.rocm import RocmOffer
 
 Say = Callable[[str], None]
 
@@ -244,6 +245,9 @@ def _plan(
         *(() if recipe and recipe.cmake else check_source(source.project)),
         *_check_room(resolved, probe_limits(settings)),
     )
+    if recipe and isinstance(toolchain.gpu, RocmOffer):
+        clang = toolchain.gpu.rocm.clang_version
+        findings += (*check_hip_clang(recipe, clang, is_patched=bool(settings.patch)),)
     return Plan(
         source, settings, request.environ, request.target, torch, request.gpus, archs,
         recipe, resolved, toolchain, libraries, findings, situation,

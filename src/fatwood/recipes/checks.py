@@ -1,12 +1,16 @@
-"""Finds, before compiling, the submodules that a source lacks."""
+"""Finds, before compiling, the submodules that a source lacks, and a clang that it cannot use."""
 
 import ast
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
 from fatwood.findings import Finding, facts
 from fatwood.recipes.project import parse_setup_py, project_git_url, read_text
+from fatwood.recipes.schema import Recipe
 from fatwood.recipes.trees import NATIVE_SUFFIXES
 
 _MAY_NOT_RUN = (ast.If, ast.IfExp, ast.Try, ast.Match, ast.BoolOp, ast.FunctionDef, ast.Lambda)
@@ -23,6 +27,18 @@ def check_source(tree: Path) -> list[Finding]:
         for path in paths
         if Path(path).name in build_text and not any((tree / path).glob("[!.]*"))
     ]
+
+
+def check_hip_clang(recipe: Recipe, clang: Version, *, is_patched: bool) -> Iterator[Finding]:
+    """The user's patch may be the mend, so with one this only warns."""
+    if (limit := recipe.hip_clang) and clang not in SpecifierSet(limit.versions):
+        yield Finding(
+            "rocm-clang-unsupported",
+            "warning" if is_patched else "error",
+            f"{recipe.name} needs clang {limit.versions} for AMD GPUs, and this ROCm has {clang}",
+            facts(*filter(None, (limit.reason, limit.source))),
+            "Set `ROCM_PATH` to a ROCm with such a clang, or mend the source with `--patch`.",
+        )
 
 
 def _finding(tree: Path, path: str, build_text: str) -> Finding:

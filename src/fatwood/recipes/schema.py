@@ -101,7 +101,7 @@ class Feature(Record, frozen=True, kw_only=True):
     off: Effects = field(default_factory=Effects)
 
 
-class TorchLimit(Record, frozen=True, kw_only=True):
+class VersionLimit(Record, frozen=True, kw_only=True):
     versions: Text
     reason: Text
     source: str = ""
@@ -249,7 +249,8 @@ class Recipe(Record, frozen=True, kw_only=True):
     git: str | None = None
     env: Variables = field(default_factory=dict)
     build_requires: tuple[str, ...] = ()
-    torch: TorchLimit | None = None
+    torch: VersionLimit | None = None
+    hip_clang: VersionLimit | None = None  # for the clang behind hipcc
     archs: ArchLimit | tuple[ArchLimit, ...] = ()
     libraries: tuple[Library, ...] = ()
     submodules: tuple[Submodule, ...] = ()
