@@ -32,6 +32,8 @@ MACHINES = ((16, 32 * GIB), (64, 128 * GIB))
 FILES = 72
 SPREAD = 0.1  # between copies of a file, and between one build's times and the next's
 CHAIN = (Tool.PREPROCESS, Tool.CUDAFE, Tool.CICC, Tool.PTXAS, Tool.FATBINARY, Tool.HOST)
+# A record has only peaks. These climbs have the area of causal_conv1d_bwd.cu's sampled curves.
+RAMPS = {Tool.CICC: 1, Tool.PTXAS: 0.4}
 
 
 def run_fatwood(tasks: Sequence[Task], cores: int, memory_bytes: int, costs: Costs) -> Outcome:
@@ -90,7 +92,7 @@ def recipe_hints() -> list[Hint]:
     return [Hint(cost.files, cost.seconds, cost.memory_bytes) for cost in costs]
 
 
-def workload(files: Files, architectures: int, ramp: float) -> list[Task]:
+def workload(files: Files, architectures: int, ramps: Mapping[Tool, float]) -> list[Task]:
     """The recorded files over and over. Each architecture has its own cicc and ptxas."""
     vary, tasks = functools.partial(random.Random(0).uniform, 1 - SPREAD, 1 + SPREAD), []
     counts = {Tool.PREPROCESS: architectures + 1, Tool.CICC: architectures}
@@ -100,10 +102,11 @@ def workload(files: Files, architectures: int, ramp: float) -> list[Task]:
         stage: list[Task] = []
         for tool in CHAIN:
             costs = max(runs[tool].cpu_seconds * slower, 0.01), int(runs[tool].peak_bytes * larger)
+            costs += (ramps.get(tool, 0),)
             variants = range(counts.get(tool, 1))
             needs = [[stage[n]] if tool == Tool.PTXAS else stage for n in variants]
             stage = [
-                Task(source, Step(tool, (), f"{file} {n}"), *costs, ramp, needs[n], file)
+                Task(source, Step(tool, (), f"{file} {n}"), *costs, needs[n], file)
                 for n in variants
             ]
             tasks += stage
@@ -145,19 +148,17 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("history", metavar="HISTORY", type=Path, nargs="?", default=RECORD)
     parser.add_argument("--architectures", type=int, nargs="+", default=[1, 4])
-    parser.add_argument(
-        "--ramp", type=float, default=0, help="the share of a step in which its memory climbs"
-    )
+    parser.add_argument("--flat", action="store_true", help="each step holds its peak throughout")
     arguments = parser.parse_args()
     try:
         files = recorded_files(read_history(arguments.history))
     except (OSError, msgspec.DecodeError) as error:
         parser.error(f"cannot read HISTORY: {error}")
-    if not files or not 0 <= arguments.ramp <= 1:
-        parser.error("HISTORY must hold a CUDA file compiled in full, and --ramp lie in [0, 1]")
+    if not files:
+        parser.error("HISTORY must hold a CUDA file that was compiled in full")
     for cores, memory_bytes in MACHINES:
         for architectures in arguments.architectures:
-            tasks = workload(files, architectures, arguments.ramp)
+            tasks = workload(files, architectures, {} if arguments.flat else RAMPS)
             machine = f"{cores} cores, {memory_bytes // GIB} GiB"
             print(f"\nSimulated: {machine}, {FILES} files, {architectures} architecture(s)")
             Console().print(compare(tasks, cores, memory_bytes))

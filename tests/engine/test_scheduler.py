@@ -114,8 +114,8 @@ def test_a_stream_of_small_steps_does_not_starve_a_large_one(small):
 
 def test_only_steps_that_cannot_delay_a_waiting_one_pass_it():
     scheduler = Scheduler(8, MEMORY)
-    admitted(scheduler, ticket(8))
-    large, slow, quick = ticket(13, 9), ticket(4, 5, seconds=500), ticket(4, 1, seconds=10)
+    admitted(scheduler, ticket(8, seconds=20))
+    large, slow, quick = ticket(14, 9, 20), ticket(4, 5, seconds=50), ticket(4, 1, seconds=10)
     assert admitted(scheduler, large, slow, quick) == [quick]
 
 
@@ -145,6 +145,18 @@ def test_memory_that_a_settled_step_never_took_goes_to_another():
     first.used_bytes = 3 * GIB
     assert admitted(scheduler, now=10) == []
     assert admitted(scheduler, now=20) == [second]
+
+
+def test_many_long_steps_start_apart_and_a_few_at_once():
+    def starts(count):
+        tasks = [Task("a.cu", Step(Tool.CICC, ()), 100, 4 * GIB, 1) for _ in range(count)]
+        tickets = {task: exact_ticket(task) for task in tasks}
+        outcome = simulate(tasks, Watched(8, MEMORY), tickets.get)
+        return {one.growth.started_at for one in tickets.values()}, outcome
+
+    assert starts(3)[0] == {0}
+    in_waves_of_four = 40 / 4 * 100
+    assert starts(40)[1].seconds < 0.85 * in_waves_of_four
 
 
 def test_a_step_that_falls_and_climbs_again_has_not_settled():
@@ -208,7 +220,7 @@ def test_ten_thousand_steps_keep_the_cores_busy():
 def test_the_benchmark_runs_and_history_beats_any_fixed_number_of_jobs():
     small = dict.fromkeys(CHAIN, Run(0, 1, 1, GIB // 4))
     files = {f"{gib}.cu": small | {Tool.CICC: Run(0, 0, 10 * gib, gib * GIB)} for gib in (1, 2, 5)}
-    tasks = workload(files, architectures=1, ramp=0.5)
+    tasks = workload(files, architectures=1, ramps=dict.fromkeys(CHAIN, 0.5))
     hints = [Hint("*", 30, GIB)]
     cold, warm, best, own = (run for _, run in contenders(tasks, 8, MEMORY, hints))
     assert max(bounds(tasks, 8, MEMORY).values()) < warm.seconds < best.seconds < own.seconds

@@ -9,6 +9,7 @@ _TREND_SECONDS = 5  # the least in which a step shows how it grows
 _LEAST_SECONDS = 0.1
 _LATE_SHARE = 1.05  # of the predicted time, by which a step should have ended
 _LEARNING_SHARE = 0.3
+_LONG_SECONDS = 60
 
 
 class Course(NamedTuple):
@@ -18,6 +19,11 @@ class Course(NamedTuple):
     top_bytes: float
     climb_seconds: float
     seconds: float
+
+    @property
+    def byte_seconds(self) -> float:
+        unused = (self.top_bytes - self.first_bytes) * self.climb_seconds / 2
+        return self.top_bytes * self.seconds - unused
 
     def bytes_at(self, age: float) -> float:
         if age >= self.climb_seconds:
@@ -31,6 +37,11 @@ class Habit(NamedTuple):
     climb_share: float = 0  # of a step's time, in which its memory climbs
     pace: float = 1  # real seconds for each predicted one
     size_share: float = 0.9  # real bytes for each predicted one, which has a margin
+
+    @staticmethod
+    def guess(seconds: float) -> "Habit":
+        """A long compile gathers its memory kernel by kernel. A short one may take it at once."""
+        return Habit(climb_share=1 if seconds >= _LONG_SECONDS else 0)
 
     def towards(self, seen: "Habit") -> "Habit":
         pairs = zip(self, seen, strict=True)
@@ -116,10 +127,10 @@ class Forecast:
             for moment in (*during, end)
         )
 
-    def wait_for(self, course: Course) -> float:
-        """The first end of a step after which it fits. One that never fits waits for them all."""
-        fitting = (end for end in self._ends if self.fits(course, end))
-        return next(fitting, max(self._ends, default=0))
+    def wait_for(self, course: Course, least: float) -> float:
+        """`least`, or the first end of a step after which it fits, or else the last end."""
+        starts = [least, *(end for end in self._ends if end > least)]
+        return next((start for start in starts if self.fits(course, start)), starts[-1])
 
     def _bytes_before(self, moment: float) -> float:
         index = bisect.bisect_left(self._times, moment)

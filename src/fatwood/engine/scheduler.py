@@ -13,6 +13,7 @@ from fatwood.engine.forecast import Course, Forecast, Growth, Habit
 
 _SURE_SHARE = 0.88  # of the memory. Claims that fit in this need no forecast.
 _ROOM_AFTER_STOP = 1.5
+_SLOW_CLIMB_SHARE, _SLOW_CLIMB_SECONDS = 0.3, 20
 
 
 @dataclass(eq=False)
@@ -34,6 +35,9 @@ class Ticket:
     @property
     def claim_bytes(self) -> int:
         return max(self.predict_bytes(), self.least_bytes, self.used_bytes)
+
+    def is_like(self, other: "Ticket") -> bool:
+        return self.kind == other.kind and self.seconds / 3 <= other.seconds <= self.seconds * 3
 
     def give_room(self, used_bytes: int) -> None:
         """It was stopped at that size."""
@@ -128,23 +132,37 @@ class Scheduler:
         first, *others = heads
         if first.alone:
             return None
-        if first.claim_bytes <= self.spare_bytes - self.memory_bytes * (1 - _SURE_SHARE):
+        limit_bytes, course = self.stop_bytes - self.other_bytes, self._course(first)
+        pause = self._pause(first, course, limit_bytes)
+        sure_bytes = self.spare_bytes - self.memory_bytes * (1 - _SURE_SHARE)
+        if not pause and first.claim_bytes <= sure_bytes:
             return first
         # Steps are not all at their peaks at once. If this bet is lost, the youngest is stopped.
-        limit_bytes = self.stop_bytes - self.other_bytes
         courses = [(0.0, self._course(one)) for one in self.running]
-        forecast, course = Forecast(courses, limit_bytes), self._course(first)
-        if forecast.fits(course):
+        forecast = Forecast(courses, limit_bytes)
+        if not pause and forecast.fits(course):
             return first
-        passing = [one for one in others if not one.alone and forecast.fits(self._course(one))]
-        if not passing:
+        others = [one for one in others if not one.alone and not (pause and one.is_like(first))]
+        if not (passing := [one for one in others if forecast.fits(self._course(one))]):
             return None
         # Others may go ahead if they do not delay it.
-        forecast = Forecast([*courses, (forecast.wait_for(course), course)], limit_bytes)
+        forecast = Forecast([*courses, (forecast.wait_for(course, pause), course)], limit_bytes)
         return next((one for one in passing if forecast.fits(self._course(one))), None)
 
+    def _pause(self, ticket: Ticket, course: Course, limit_bytes: float) -> float:
+        """Steps that start together peak together. Spaced out, up to twice as many fit."""
+        if course.climb_seconds < max(course.seconds * _SLOW_CLIMB_SHARE, _SLOW_CLIMB_SECONDS):
+            return 0
+        rivals = len([*itertools.islice(filter(ticket.is_like, self._waiting), self.cores)])
+        ages = [one.growth.age for one in self.running if ticket.is_like(one)]
+        if not ages or rivals * course.top_bytes <= limit_bytes:
+            return 0
+        # Each end frees a whole step's memory at once, so half of that is idle on average.
+        usable_bytes = max(limit_bytes - course.top_bytes / 2, course.top_bytes, 1)
+        return max(course.byte_seconds / usable_bytes - min(ages), 0)
+
     def _course(self, ticket: Ticket) -> Course:
-        habit = self._habits.get(ticket.kind, Habit())
+        habit = self._habits.get(ticket.kind) or Habit.guess(ticket.seconds)
         return ticket.course(habit, is_running=ticket in self.running)
 
     def _heads(self) -> list[Ticket]:
