@@ -24,7 +24,7 @@ async def plan_steps(prepared: Prepared, scratch: Path, tools: Tools) -> list[St
         call.compiler, "--frandom-seed"
     ):
         # Without it, the names in an anonymous namespace may differ from run to run.
-        seed = _seed(prepared)
+        seed = _seed(prepared)[:8]  # With 16 digits, nvcc 13.0's module ids are still random.
         options.append(Option("-frandom-seed", seed, (f"--frandom-seed=0x{seed}",)))
     argv = (call.compiler, *nvcc.listing_arguments(options, scratch))
     listing = await asyncio.to_thread(run, argv, cwd=call.cwd, env=call.env)
