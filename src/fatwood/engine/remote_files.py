@@ -41,7 +41,7 @@ class RemoteFiles:
         self._filesystem, self._root = _open(url, writes=writes)
         self._report = report
         self._late_ticks: set[int] = set()  # A tick counts once, however many wait through it.
-        self._errors = 0
+        self._errors, self._last_error = 0, ""
         self._lock = threading.Lock()
 
     def download(self, name: str, path: Path) -> bool:
@@ -61,15 +61,20 @@ class RemoteFiles:
                 return False
         error = getting.exception()
         if error and not isinstance(error, FileNotFoundError):
-            self._errors += 1
+            self._errors, self._last_error = self._errors + 1, describe_error(error)
             if self._errors >= _MOST_ERRORS:
-                self._give_up(describe_error(error))
+                self._give_up(self._last_error)
             return False
         self._errors = 0
         with contextlib.suppress(KeyError):
             if not was_late:
                 self._late_ticks.pop()
         return not error
+
+    def report_errors(self) -> None:
+        """A short build may end before the store has failed often enough to be given up."""
+        if self._errors:
+            self._give_up(self._last_error)
 
     def has(self, name: str) -> bool:
         """This and `upload` take as long as the store does, and raise what it raises."""

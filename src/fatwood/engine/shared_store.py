@@ -51,6 +51,7 @@ class SharedStore(Store):
         try:
             yield
             self._finish_uploads()
+            self._remote.report_errors()
             if self._missing and not self._known and not self._remote.is_given_up:
                 summary = f"The shared cache at {self._remote.shown} had nothing for this build"
                 self._report(Finding("shared-cache-missed", "note", summary))

@@ -95,9 +95,7 @@ def _from_text(step: Step, command: Command) -> tuple[str, ...]:
     """A compile of the project's files travels as one of their preprocessed text."""
     compiler, options = command.argv[0], gcc.parse_gcc(command.argv[1:], command.cwd)
     flags = gcc.code_flags(options, keep_maps=True)
-    # Columns are lost in preprocessing, and debug information has them.
-    if "SOURCE_DATE_EPOCH" in command.env and any(re.match(r"-g(?!0)", flag) for flag in flags):
-        raise NotUnderstoodError("debug information in a reproducible build")
+    _require_no_columns(flags, command.env)
     maps = (value.partition("=") for value in values_of(options, "-ffile-prefix-map"))
     cwd = PathMap({real: fixed for real, _, fixed in maps}).fixed(str(command.cwd))
     language = "cpp-output" if gcc.language_of(compiler, options) == "c" else "c++-cpp-output"
@@ -111,10 +109,19 @@ def _without_includes(step: Step, command: Command) -> tuple[list[str], tuple[st
     argv = [word for word in command.argv if word != "-pipe"]
     if ("-x", "c++") not in itertools.pairwise(argv):
         return argv, step.inputs
+    _require_no_columns(argv, command.env)
     preprocessing = {"-c": "-E", step.outputs[0]: _WHOLE_TEXT}
     _ask([*(preprocessing.get(word, word) for word in argv), "-fno-working-directory"], command)
     compiling = {"c++": "c++-cpp-output", step.inputs[0]: _WHOLE_TEXT}
     return [compiling.get(word, word) for word in argv], (_WHOLE_TEXT,)
+
+
+def _require_no_columns(flags: Sequence[str], env: Mapping[str, str]) -> None:
+    """Preprocessing loses them. They reach debug information, and place `nop`s under `-O0`."""
+    level = ["-O0", *(flag for flag in flags if flag.startswith("-O"))][-1]
+    has_columns = level == "-O0" or any(re.match(r"-g(?!0)", flag) for flag in flags)
+    if has_columns and "SOURCE_DATE_EPOCH" in env:
+        raise NotUnderstoodError("`-g` or `-O0` in a reproducible build")
 
 
 def _behind_driver(argv: Sequence[str], command: Command) -> tuple[list[list[str]], dict[str, str]]:
