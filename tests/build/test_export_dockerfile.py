@@ -70,6 +70,7 @@ def test_any_text_comes_back_from_the_command(spec, value):
 
 
 def test_a_checkout_can_describe_itself_and_holds_nothing_else(export, plain, tmp_path):
+    plain = plain.rename(plain.with_name(HOSTILE))
     git(plain, "init", "-q")
     (plain / "old.txt").write_text("an old password")
     git(plain, "add", ".")
@@ -79,7 +80,7 @@ def test_a_checkout_can_describe_itself_and_holds_nothing_else(export, plain, tm
     git(plain, "commit", "-qm", "Second")
     git(plain, "branch", "private")
     described, old = git(plain, "describe"), git(plain, "rev-parse", "v1:old.txt")
-    copy = Path(export(plain).result["artifacts"][1], "src/1/plain")
+    copy = Path(export(plain).result["artifacts"][1], "src/1", HOSTILE)
     shutil.rmtree(plain)
     assert git(copy, "describe", "--dirty") == described
     assert "private" not in git(copy, "branch")

@@ -50,10 +50,12 @@ def probe_checkout(folder: Path) -> Checkout | None:
     """The checkout that holds `folder`; None if git is absent or knows of none."""
     if not shutil.which("git") or not any((p / ".git").exists() for p in (folder, *folder.parents)):
         return None
-    asked = run_git("rev-parse", "--show-toplevel", "--git-dir", "--git-common-dir", cwd=folder)
-    if asked.returncode:
+    # One call for each, as a path may hold a newline.
+    options = ("--show-toplevel", "--git-dir", "--git-common-dir")
+    asked = [run_git("rev-parse", option, cwd=folder) for option in options]
+    if any(one.returncode for one in asked):
         return None
-    root, git_dir, common_dir = ((folder / line).resolve() for line in asked.stdout.splitlines())
+    root, git_dir, common_dir = ((folder / one.stdout[:-1]).resolve() for one in asked)
     refs = run_git("for-each-ref", "--format=%(objectname) %(refname)", cwd=root).stdout
     return Checkout(
         root=root,
@@ -78,7 +80,9 @@ def copy_repository(checkout: Checkout, copy: Path) -> None:
     git = copy / ".git"
     for folder in ("objects/info", "refs/heads", "refs/tags"):
         (git / folder).mkdir(parents=True, exist_ok=True)
-    (git / "objects/info/alternates").write_bytes(bytes(checkout.common_dir / "objects") + b"\n")
+    objects = bytes(checkout.common_dir / "objects")
+    quoted = re.sub(rb'["\\\n]', lambda found: b"\\%03o" % ord(found[0]), objects)
+    (git / "objects/info/alternates").write_bytes(b'"%s"\n' % quoted)
     (git / "HEAD").write_text(f"ref: {checkout.branch}" if checkout.branch else checkout.head)
     (git / "packed-refs").write_text("".join(f"{line}\n" for line in checkout.refs), "utf-8")
     if len(checkout.head) == 64:
