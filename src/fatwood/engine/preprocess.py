@@ -24,7 +24,7 @@ from fatwood.engine.trim.trimmer import Outlines, kept_spans
 # functions instantiate a kernel, nor the C headers, whose names the compilers know.
 _LIBRARY = re.compile(
     rf"{TORCH}/|{PYTHON}/|(?!{SOURCE}/)/.*/include/"
-    r"(?:(?:cccl/)?(?:cuda|thrust)/|(?:[^/]+/)?c\+\+/|g\+\+-v)"
+    r"(?:(?:cccl/)?(?:cuda|thrust)/|(?:[^/]+/)?c\+\+/|g\+\+-v|\w+intrin\.h$)"
 )
 _NOT_OWN = re.compile(rf"/usr/|{TORCH}/|{PYTHON}/|{CUDA}/|{TOOLCHAIN}")
 _MAKES_GLOBAL = re.compile(r"__assert_fail|\bprintf\b|\(\(constant\)\)")

@@ -20,9 +20,10 @@ _LOCAL_PRAGMA = re.compile(
     r"|GCC (?:unroll|ivdep|novector)|clang loop)\b"
 )
 _BLANK = re.compile(r"\s*+")
-_IDLE_DIAGNOSTICS = re.compile(
+_IDLE_PRAGMAS = re.compile(
     r"#pragma (GCC diagnostic|nv_diagnostic) push\n"
     r"(?:#pragma (?:GCC diagnostic ignored|nv_diag_suppress) .*\n)*?#pragma \1 pop\n"
+    r"|#pragma GCC push_options\n(?:#pragma GCC target.*\n)*#pragma GCC pop_options\n"
 )
 
 
@@ -104,7 +105,7 @@ class Preprocessed:
             start = self._with_its_pragmas(position, start)
             low, high = (bisect.bisect_left(self._pragmas, (at, 0)) for at in (position, start))
             pragmas = "".join(f"{self.text[a:b]}\n" for a, b in self._pragmas[low:high])
-            while (shorter := _IDLE_DIAGNOSTICS.sub("", pragmas)) != pragmas:
+            while (shorter := _IDLE_PRAGMAS.sub("", pragmas)) != pragmas:
                 pragmas = shorter
             out += [
                 pragmas,
