@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from fatwood.engine.costs import Costs
-from fatwood.engine.job import HEAD_START_SECONDS
+from fatwood.engine.runs import HEAD_START_SECONDS
 from fatwood.engine.scheduler import Scheduler, Ticket
 from fatwood.engine.steps import Step
 

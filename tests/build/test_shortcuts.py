@@ -23,6 +23,7 @@ EXPECTED = {
     "math overload": "16",
     "pasted": "1.5",
     "factory": "1",
+    "intrinsic": "4",
     "registered": "1",
     "has_include": "6",
     "twice": [2, 2],

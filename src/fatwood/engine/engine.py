@@ -18,10 +18,10 @@ from fatwood.engine.calls import Call, Result
 from fatwood.engine.costs import Costs
 from fatwood.engine.executor import Executor
 from fatwood.engine.handler import Handler
-from fatwood.engine.job import Shared
 from fatwood.engine.journal import Progress
 from fatwood.engine.project import Project
 from fatwood.engine.session import Mode, Session
+from fatwood.engine.shared import Shared
 from fatwood.engine.shims import write_shims
 from fatwood.engine.store import Store
 from fatwood.engine.tools import Tools

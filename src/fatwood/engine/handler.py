@@ -12,11 +12,13 @@ from fatwood.engine import gcc, hoist
 from fatwood.engine.calls import NotUnderstoodError, Result, format_depfile, values_of
 from fatwood.engine.costs import Costs
 from fatwood.engine.executor import OutOfMemoryError
-from fatwood.engine.job import EvictedError, Job, Shared, StepFailedError
+from fatwood.engine.job import EvictedError, Job, StepFailedError
 from fatwood.engine.linking import compiles_and_link, with_response_files
 from fatwood.engine.planning import plan_steps
 from fatwood.engine.prepare import Prepared
 from fatwood.engine.project import Observations, Project
+from fatwood.engine.runs import Runs
+from fatwood.engine.shared import Shared
 from fatwood.engine.shortcuts import Shortcuts
 from fatwood.engine.steps import OBJECT, Step, Tool
 from fatwood.engine.store import digest_of
@@ -81,13 +83,13 @@ class Handler:
             steps = await plan_steps(prepared, job.scratch, self.shared.tools)
         except NotUnderstoodError:
             steps = [Step(Tool.WHOLE if gcc.sources_of(prepared.options) else Tool.LINK, ())]
-        job.plan(_expected(steps))
+        job.runs.plan(_expected(steps))
 
     def _job(self, prepared: Prepared) -> Job:
         output = prepared.paths.fixed(str(prepared.call.cwd / prepared.output))
         name = digest_of(self.project.name, output, prepared.paths.libraries)
         scratch = self.shared.scratch / secrets.token_hex(8)
-        return Job(self.shared, self.costs, prepared, name, scratch)
+        return Job(Runs(self.shared, self.costs, prepared, name, scratch))
 
     async def _deliver_in_parts(self, compiles: Sequence[Prepared], link: Prepared) -> Result:
         try:
@@ -122,7 +124,7 @@ class Handler:
     async def _compile(self, job: Job, prepared: Prepared, *, fetch: bool) -> None:
         steps = await plan_steps(prepared, job.scratch, self.shared.tools)
         shortcuts = first = await self._shortcuts(prepared, steps)
-        job.plan(_expected(steps))
+        job.runs.plan(_expected(steps))
         async with self.shared.open_calls:
             while True:
                 try:
@@ -192,7 +194,7 @@ async def _run_through(
             if any(step.is_as_written for step in steps):
                 await job.run(first := [step for step in steps if step.tool == Tool.PREPROCESS])
                 way = _expected(steps) if job.trimmed else _as_written(steps)
-                job.plan(chosen := [step for step in way if step not in first])
+                job.runs.plan(chosen := [step for step in way if step not in first])
                 await job.run(chosen)
             else:
                 await job.run(steps)

@@ -3,31 +3,19 @@
 import asyncio
 import shutil
 import time
-import weakref
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import Path
 
 import msgspec
 
 from fatwood.engine import gcc, keys, preprocess
 from fatwood.engine.calls import NotUnderstoodError, Result
-from fatwood.engine.costs import Costs
-from fatwood.engine.executor import Command, Executor
-from fatwood.engine.journal import Journal, StepRecord
-from fatwood.engine.precompiled import Precompiled
-from fatwood.engine.prepare import Prepared
-from fatwood.engine.scheduler import Scheduler, Ticket
+from fatwood.engine.runs import Runs
 from fatwood.engine.shortcuts import EXACT, Shortcuts
 from fatwood.engine.steps import Step, Tool
-from fatwood.engine.store import Entry, Store, describe, digest_of
-from fatwood.engine.tools import Tools, forced_includes
-from fatwood.engine.tuning import can_spread, threads_for, tuned, uses_globals
+from fatwood.engine.store import Entry, describe, digest_of
+from fatwood.engine.tools import forced_includes
 from fatwood.engine.witness import Witness
 
-# Cheap steps go first if they find errors early, show how big a file is, or end a call.
-HEAD_START_SECONDS = {Tool.PREPROCESS: 1e5, Tool.CUDAFE: 2e5, Tool.FATBINARY: 3e5, Tool.LINK: 3e5}
-HEAD_START_SECONDS |= {Tool.EMBED: 3e5, Tool.PRECOMPILE: 2e5}
 _CLOCK_SLACK_NS = 20_000_000  # File times come from a coarser clock than ours.
 
 
@@ -51,37 +39,11 @@ class EvictedError(Exception):
     """An entry went, or proved damaged, between finding it and needing its files."""
 
 
-@dataclass
-class Shared:
-    """What all the calls of one engine share."""
-
-    store: Store
-    executor: Executor
-    tools: Tools
-    scratch: Path
-    open_calls: asyncio.Semaphore  # bounds the intermediate files on disk
-    journal: Journal = field(default_factory=Journal)
-    failures: dict[str, Result] = field(default_factory=dict)
-    locks: weakref.WeakValueDictionary[object, asyncio.Lock] = field(
-        default_factory=weakref.WeakValueDictionary
-    )
-
-    def __post_init__(self) -> None:
-        self.precompiled = Precompiled(self.scratch)
-
-    def lock(self, name: object) -> asyncio.Lock:
-        return self.locks.setdefault(name, asyncio.Lock())
-
-
 class Job:
-    def __init__(
-        self, shared: Shared, costs: Costs, prepared: Prepared, name: str, scratch: Path
-    ) -> None:
-        """`name` is the same for a rehearsed call and the real one."""
-        self.shared, self.costs, self.prepared = shared, costs, prepared
-        self.name, self.scratch, self.source = name, scratch, prepared.subject
+    def __init__(self, runs: Runs) -> None:
+        self.runs, self.shared = runs, runs.shared
+        self.prepared, self.scratch = runs.prepared, runs.scratch
         self.notes: dict[Tool, list[Note]] = {}
-        self._records: dict[Step, StepRecord] = {}
         self._entries: dict[str, Entry] = {}  # by the name of each file
         self._notes_of: dict[str, Note] = {}  # likewise
         self._on_disk: set[str] = set()
@@ -98,21 +60,14 @@ class Job:
         tools = [tool for tool in self.notes if tool != repeated]
         return "".join(dict.fromkeys(note.output for tool in tools for note in self.notes[tool]))
 
-    def plan(self, steps: Sequence[Step]) -> None:
-        """Enter the steps that are still to come in the journal, in place of any others."""
-        for record in self._records.values():
-            self.shared.journal.drop(record)
-        self._records = {}
-        for step in steps:
-            self._enter(step)
-
     def restart(self, steps: Sequence[Step], shortcuts: Shortcuts, *, reads_cache: bool) -> None:
         self._shortcuts, self._reads_cache = shortcuts, reads_cache
         self.notes, self._entries, self._on_disk = {}, {}, set()
-        self.plan(steps)
+        self.runs.spreadable = {Tool.CICC, Tool.PTXAS} if shortcuts.spreads else set()
+        self.runs.plan(steps)
 
     def close(self) -> None:
-        self.plan([])
+        self.runs.plan([])
         shutil.rmtree(self.scratch, ignore_errors=True)
 
     async def run(self, steps: Sequence[Step]) -> None:
@@ -134,8 +89,8 @@ class Job:
             await asyncio.gather(*tasks.values(), return_exceptions=True)
 
     async def run_uncached(self, step: Step) -> Result:
-        self.plan([])
-        return await self._run_extra(step)
+        self.runs.plan([])
+        return await self.runs.run_extra(step)
 
     async def fetch(self, name: str) -> None:
         """Make sure that a step's output is in the scratch folder."""
@@ -147,26 +102,17 @@ class Job:
                     raise EvictedError
                 self._on_disk.update(entry.files)
 
-    def _enter(self, step: Step) -> None:
-        predicted = self._seconds(step), self.costs.memory_bytes(self.source, step)
-        self._records[step] = StepRecord(self.source, step.tool, step.variant, *predicted)
-        self.shared.journal.plan(self._records[step], self.name)
-
-    async def _run_extra(self, step: Step) -> Result:
-        self._enter(step)
-        return await self._execute(step, step.argv, {})
-
     async def _obtain(self, step: Step) -> None:
         files = {name: self._entries[name].files[name][1] for name in step.inputs}
         if step.is_as_written:  # Comments and spacing reach warnings and debug columns.
             note = self._notes_of[step.inputs[0]]
             found = note.witness.found if note.witness else {}
             files["source files"] = digest_of([found.get(path) for path in note.included])
-        identity = await self.shared.tools.identity(step, self._env(step), self.prepared.paths)
+        identity = await self.shared.tools.identity(step, self.runs.env(step), self.prepared.paths)
         inputs = keys.key_inputs(
             step, self.prepared, identity=identity, files=files, shortcuts=self._shortcuts
         )
-        key = self._records[step].key = digest_of(inputs)
+        key = self.runs.records[step].key = digest_of(inputs)
         # Whoever comes second, such as the real build after its rehearsal, waits and then hits.
         async with self.shared.lock(key):
             if key in self.shared.failures:
@@ -177,9 +123,9 @@ class Job:
             self.shared.store.share(key)
 
     def _take_from_cache(self, step: Step, key: str, inputs: Mapping[str, str]) -> bool:
-        record, entry = self._records[step], self.shared.store.find(key)
+        record, entry = self.runs.records[step], self.shared.store.find(key)
         if not entry or not self._reads_cache or not self._key_is_complete(step):
-            past = self.costs.past(self.source, step)
+            past = self.runs.costs.past(self.runs.source, step)
             record.miss = keys.explain_miss(inputs, past.inputs if past else None)
             return False
         note = msgspec.msgpack.decode(entry.note, type=Note)
@@ -212,8 +158,8 @@ class Job:
             is_from_text = step.tool in (Tool.HOST, Tool.DEVICE)
             if is_from_text and (prelude := self._notes_of[step.inputs[0]].prelude):
                 apply = self.shared.precompiled.apply
-                argv = (*argv, *await apply(step, prelude, self.scratch, self._run_extra))
-            result = await self._execute(step, argv, inputs)
+                argv = (*argv, *await apply(step, prelude, self.scratch, self.runs.run_extra))
+            result = await self.runs.execute(step, argv, inputs)
             note = Note(self.prepared.paths.fixed(result.output))
             may_keep = self._key_is_complete(step)
         if result.status:
@@ -238,7 +184,7 @@ class Job:
         return (compiler, *maps, *arguments)
 
     async def _preprocess(self, step: Step, inputs: Mapping[str, str]) -> tuple[Result, Note]:
-        cwd, paths, env = self.prepared.call.cwd, self.prepared.paths, self._env(step)
+        cwd, paths, env = self.prepared.call.cwd, self.prepared.paths, self.runs.env(step)
         command = (*self._argv(step), "-fno-working-directory")
         order = preprocess.Order(
             command=command,
@@ -251,14 +197,14 @@ class Job:
             finds_prelude=self._shortcuts.finds_prelude,
         )
         folders = await self.shared.tools.search_folders(step.argv, cwd, env)
-        result = await self._execute(step, preprocess.command_for(order), inputs)
+        result = await self.runs.execute(step, preprocess.command_for(order), inputs)
         if result.status:
             return result, Note(paths.fixed(result.output))
         report = preprocess.read_report(order)
         if report.embeds_files:
             raise NotUnderstoodError("assembly that includes a file")
         included = [str(cwd / name) for name in report.included]
-        running_ns = int((time.monotonic() - self._records[step].attempts[-1].started) * 1e9)
+        running_ns = int((time.monotonic() - self.runs.records[step].attempts[-1].started) * 1e9)
         witness = await asyncio.to_thread(
             self.shared.tools.files.record,
             included,
@@ -273,66 +219,10 @@ class Job:
         found = (report.trimmed, report.may_use_globals, report.prelude)
         return result, Note(output, witness, fixed, *found)
 
-    async def _execute(self, step: Step, argv: Sequence[str], inputs: Mapping[str, str]) -> Result:
-        record = self._records[step]
-        record.predicted_seconds = self._seconds(step)
-        ticket = Ticket(
-            kind=step.tool,
-            priority=self._path_seconds(step) + HEAD_START_SECONDS.get(step.tool, 0),
-            seconds=record.predicted_seconds,
-            predict_bytes=lambda: self.costs.memory_bytes(self.source, step),
-        )
-        cwd = self.prepared.call.cwd if step.reads_project else self.scratch
-        command = Command(argv, cwd, self._env(step))
-
-        def tuned_command(place: Scheduler) -> Command:
-            record.threads = self._threads(step, place)
-            return tuned(step, command, record.threads)
-
-        order = (step, ticket, self.scratch, tuned_command, record.attempts)
-        result = await self.shared.executor.run(*order)
-        if (
-            step.tool == Tool.CICC
-            and record.threads > 1
-            and not result.status
-            and self._uses_globals(step)
-        ):
-            result = await self.shared.executor.run(*order)
-        self.shared.journal.finish(record, "failed" if result.status else "ran")
-        if not result.status:
-            seconds = record.attempts[-1].cpu_seconds
-            self.costs.learn(self.source, step, seconds, ticket.peak_bytes, keys.brief(inputs))
-        return result
-
-    def _threads(self, step: Step, place: Scheduler) -> int:
-        record, executor = self._records[step], self.shared.executor
-        if not self._shortcuts.spreads or not can_spread(step) or len(record.attempts) > 1:
-            return 1
-        if step.tool == Tool.CICC and any(n.may_use_globals for n in self.notes[Tool.PREPROCESS]):
-            return 1
-        pending = self.shared.journal.pending()
-        wanted = threads_for(record, pending, executor.placement.cores, place.spare_bytes)
-        return min(wanted, place.cores)
-
-    def _uses_globals(self, step: Step) -> bool:
-        """If so, a spread step is run again, and a second try has one thread."""
-        return any(uses_globals(self.scratch / n) for n in step.outputs if n.endswith(".ptx"))
-
-    def _seconds(self, step: Step) -> float:
-        made = [name for name in step.inputs if name in self._entries]
-        return self.costs.seconds(
-            self.source, step, sum(self._entries[n].files[n][0] for n in made)
-        )
-
-    def _path_seconds(self, step: Step) -> float:
-        """The longest chain of steps that begins with this one."""
-        after = [later for later in self._records if later.follows(step)]
-        return self._seconds(step) + max(map(self._path_seconds, after), default=0)
-
     def _keep(self, step: Step, entry: Entry, note: Note) -> None:
         self._entries.update(dict.fromkeys(step.outputs, entry))
         self._notes_of.update(dict.fromkeys(step.outputs, note))
         self.notes.setdefault(step.tool, []).append(note)
-
-    def _env(self, step: Step) -> dict[str, str]:
-        return {**self.prepared.call.env, **step.env}
+        self.runs.sizes.update((name, size) for name, (size, _) in entry.files.items())
+        if note.may_use_globals:
+            self.runs.spreadable.discard(Tool.CICC)

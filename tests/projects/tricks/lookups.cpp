@@ -4,6 +4,15 @@
 
 #define PASTE(a, b) a##b
 
+#ifdef __x86_64__
+#include <immintrin.h>
+__attribute__((target("sse4.1"))) int larger(int a, int b) {
+  return _mm_extract_epi32(_mm_max_epi32(_mm_set1_epi32(a), _mm_set1_epi32(b)), 2);
+}
+#else
+int larger(int a, int b) { return std::max(a, b); }
+#endif
+
 template <typename T, typename = void>
 struct Streams : std::false_type {};
 template <typename T>
@@ -57,6 +66,7 @@ std::map<std::string, std::string> lookups() {
   found["math overload"] = text(sizeof(std::exp(c10::complex<double>(1))));
   found["pasted"] = text(PASTE(torch::li, nspace)(0, 1, 3).PASTE(cum, sum)(0)[2].item<double>());
   found["factory"] = text(torch::ones({1}, torch::requires_grad()).requires_grad());
+  found["intrinsic"] = text(larger(3, 4));
   found["registered"] = text(registered);
 #if __has_include(<torch/nn/modules/linear.h>) && defined(TORCH_MODULE)
   found["has_include"] = text(torch::nn::Linear(2, 3)->weight.numel());
