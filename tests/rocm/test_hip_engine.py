@@ -32,7 +32,8 @@ inline void always(int* data) { launch<100>(data); }
 @pytest.fixture
 def project(tmp_path):
     files = {
-        f"i{n}.hip": f"#include <ck_tile/core.hpp>\nauto f{n} = launch<{n}>;\n" for n in (2, 3)
+        f"i{n}.hip": f"#include <ck_tile/core.hpp>\nauto f{n} = launch<{n}>, g{n} = always;\n"
+        for n in (2, 3)
     }
     shutil.copytree(PROJECTS / "hip", tmp_path / "hip")
     return write(tmp_path / "hip", {"ck_tile/core.hpp": TILES, **files})
@@ -96,6 +97,10 @@ def test_instances_share_a_precompiled_prelude(run, project, plain_code):
     assert made == ["precompile", "precompile gfx90a", "precompile gfx942"]
     theirs = plain_code(f"hipcc {BARE} --offload-arch=gfx90a,gfx942 -c i3.hip")
     assert machine_code(project / "i3.o") == theirs != machine_code(project / "i2.o")
+    # Each file has its own kernel and that of the prelude, for both targets.
+    runtime = Path(__file__).with_name("runtime.c")
+    subprocess.run(["gcc", runtime, "i2.o", "i3.o", "-o", "both"], cwd=project, check=True)
+    assert subprocess.check_output(project / "both").split() == [b"2"] * 4
 
 
 @pytest.mark.parametrize(
