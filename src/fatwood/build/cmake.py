@@ -4,8 +4,8 @@ Both are configured by the same options in the same place, so they share their c
 """
 
 import re
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from fnmatch import fnmatch
 from pathlib import Path
 
@@ -24,6 +24,7 @@ from fatwood.toolchain.model import Toolchain
 
 _FLAG_VARIABLES = ("CFLAGS", "CXXFLAGS", "CPPFLAGS", "LDFLAGS", "CUDAFLAGS", "HIPFLAGS")
 _FALSE = re.compile(r"(?i)|0|off|no|n|false|ignore|.*notfound")
+_SCIKIT_BUILD = re.compile(r"build-backend\s*=\s*.scikit_build_core")
 
 
 @dataclass
@@ -31,6 +32,7 @@ class CMakeBackend(Backend):
     cmake: CMake
     toolchain: Toolchain
     libraries: Mapping[str, Path]
+    _has_features: bool = field(default=False, init=False)
 
     @property
     def build_folder(self) -> Path:
@@ -53,14 +55,15 @@ class CMakeBackend(Backend):
         if self.plan.source.library:
             self._configure(options, own)
             return self._install(own)
-        if "scikit_build_core" not in read_text(self.project / "pyproject.toml"):
+        if not _SCIKIT_BUILD.search(read_text(self.project / "pyproject.toml")):
             self._configure(options, own)  # setup.py takes a configured folder as it is.
             return self.build_wheel(own, overlay)
         settings = {f"cmake.define.{name}": text for name, text in options.items()}
         settings |= {"build-dir": "build", "cmake.build-type": options["CMAKE_BUILD_TYPE"]}
-        wheel = self.build_wheel(own, overlay, settings=settings)
-        self._require_features()
-        return wheel
+        try:  # It configures and compiles in one go, so look in between.
+            return self.build_wheel(own, overlay, self._require_features, settings)
+        finally:
+            self._require_features()
 
     def environment(self, env: Mapping[str, str]) -> dict[str, str]:
         """With the real compilers, whose paths end up in generated headers."""
@@ -73,6 +76,9 @@ class CMakeBackend(Backend):
             own |= dict.fromkeys(("CUDA_HOME", "CUDA_PATH"), str(home))
             own |= {"CUDACXX": str(self.toolchain.nvcc), "CUDAHOSTCXX": own["CXX"]}
             own["PATH"] = f"{home}/bin:{own['PATH']}"
+        if hip := self.toolchain.hip:
+            own |= dict.fromkeys(("ROCM_HOME", "ROCM_PATH"), str(hip.root))
+            own |= {"HIPCXX": str(hip.clang), "HIP_CLANG_PATH": str(hip.clang.parent)}
         for name in own.keys() & _FLAG_VARIABLES:
             own[name] = _without(own[name], resolved.drop_flags)
         for library in resolved.libraries:
@@ -99,6 +105,8 @@ class CMakeBackend(Backend):
         }
         if self.toolchain.cuda_home:
             options["CUDA_TOOLKIT_ROOT_DIR"] = str(self.toolchain.cuda_home)
+        if self.toolchain.hip:  # Before 2.13, FindHIP.cmake compiles, and it knows no launcher.
+            options["HIP_HIPCC_EXECUTABLE"] = env["PYTORCH_NVCC"]
         for library in self.plan.resolved.libraries:
             if library.include_option and library.name in self._includes:
                 options[library.include_option] = str(self._includes[library.name])
@@ -129,21 +137,31 @@ class CMakeBackend(Backend):
 
     def _require_features(self) -> None:
         """PyTorch turns off what it cannot find, with no more than a warning."""
-        text = read_text(self.build_folder / "CMakeCache.txt")
-        if lost := list(self._lost_features(dict(re.findall(r"(?m)^(\w+):\w+=(.*)$", text)))):
+        if self._has_features or not (self.build_folder / "build.ninja").exists():
+            return
+        entries = re.findall(
+            r"(?m)^(\w+):(\w+)=(.*)$", read_text(self.build_folder / "CMakeCache.txt")
+        )
+        if lost := dict.fromkeys(self._lost(entries)):
             raise RefusedError.of(
                 "feature-unavailable",
                 f"CMake turned off {', '.join(f'`{name}`' for name in lost)}",
                 "Install what its warning in the log asks for, or build without that feature.",
                 f"The full log is {self.log}",
             )
+        self._has_features = True
 
-    def _lost_features(self, cache: Mapping[str, str]) -> Iterator[str]:
+    def _lost(self, entries: Iterable[tuple[str, str, str]]) -> Iterator[str]:
+        """The features, and other options, that were asked for and are not on."""
         assert self.plan.recipe
-        for name, feature in self.plan.recipe.features.items():
-            asked = [one for one in feature.options if self.plan.resolved.options[one] == "ON"]
-            if any(_FALSE.fullmatch(cache.get(option, "ON")) for option in asked):
-                yield name
+        features = self.plan.recipe.features.items()
+        owners = {option: name for name, feature in features for option in feature.options}
+        for option, kind, text in entries:
+            # A dependent option that is forced off keeps its value, and becomes internal.
+            is_ignored = option in owners and kind in ("INTERNAL", "UNINITIALIZED")
+            is_asked = self.plan.resolved.options.get(option) == "ON"
+            if is_asked and (is_ignored or _FALSE.fullmatch(text)):
+                yield owners.get(option, option)
 
 
 def _without(flags: str, globs: tuple[str, ...]) -> str:

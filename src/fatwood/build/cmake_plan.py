@@ -70,7 +70,7 @@ def require_fitting_settings(
 
 
 def with_user_options(resolved: Resolved, recipe: Recipe, env: Mapping[str, str]) -> Resolved:
-    """`--env` reaches CMake as it would through PyTorch's own setup.py."""
+    """`--env` reaches CMake as through PyTorch's own setup.py. An empty option is not passed."""
     for name, feature in recipe.features.items():
         for option in env.keys() & feature.options:
             fix = f"Pass `--with {name}` or `--without {name}`, so that its rules are checked."
@@ -80,7 +80,8 @@ def with_user_options(resolved: Resolved, recipe: Recipe, env: Mapping[str, str]
         for name, text in env.items()
         if FORWARDED.fullmatch(name) or name.startswith("CMAKE_") or name in resolved.options
     }
-    return replace(resolved, options={**resolved.options, **given})
+    options = {name: text for name, text in resolved.options.items() if text}
+    return replace(resolved, options=options | given)
 
 
 def choose(
@@ -89,10 +90,12 @@ def choose(
     """This machine's toolkit if the recipe and the targets allow it, else one that they prefer."""
     request = replace(request, torch_built=source.version and Version(source.version.base_version))
     first = choose_toolchain(request)
-    limits = resolve(first.archs).toolkits
+    wanted = resolve(first.archs)
+    limits, system_libs = wanted.toolkits, wanted.options.get("USE_SYSTEM_LIBS") == "ON"
 
     def checked(plan: ToolchainPlan) -> ToolchainPlan:
         found = [finding for limit in limits for finding in _check_toolkit(limit, plan)]
+        found += _check_system_compiler(plan) if system_libs else ()
         return replace(plan, findings=(*found, *plan.findings))
 
     plan = checked(first)
@@ -133,6 +136,26 @@ def _check_toolkit(limit: ToolkitLimit, plan: ToolchainPlan) -> Iterator[Finding
             f"This torch needs CUDA {limit.versions}, not {plan.cuda.toolkit.version}",
             facts(str(plan.cuda.toolkit), limit.reason),
             "Drop `--cuda` and `CUDA_HOME` to let fatwood choose, or build another version.",
+        )
+    if isinstance(plan.gpu, RocmOffer) and plan.gpu.version not in SpecifierSet(limit.versions):
+        yield Finding(
+            "rocm-toolkit-torch-mismatch",
+            "error",
+            f"This torch needs ROCm {limit.versions}, not {plan.gpu.version}",
+            facts(str(plan.gpu), limit.reason),
+            "Set `ROCM_PATH` to such a ROCm, or build another version.",
+        )
+
+
+def _check_system_compiler(plan: ToolchainPlan) -> Iterator[Finding]:
+    """A downloaded gcc has a C library of its own, and looks in none of the system's folders."""
+    if not plan.compiler.installed and not has_error(plan.findings):
+        yield Finding(
+            "no-host-compiler",
+            "error",
+            "`--system-libs` needs a compiler of this system, and none suits the build",
+            facts(*(finding.summary.partition("; using")[0] for finding in plan.findings)),
+            "Install the distribution's own compiler and GPU toolkit, or drop `--system-libs`.",
         )
 
 

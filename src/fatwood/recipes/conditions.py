@@ -48,10 +48,14 @@ class When(Record, frozen=True, kw_only=True):
     machine: Literal["x86_64", "aarch64"] | None = None
     no_arch_of: tuple[str, ...] = ()  # globs, such as gfx11*
     has_file: str | None = None
-    lacks_file: str | None = None
+    lacks_file: str | tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         SpecifierSet(self.versions)
+
+    @property
+    def lacked_files(self) -> tuple[str, ...]:
+        return (self.lacks_file,) if isinstance(self.lacks_file, str) else self.lacks_file
 
     def holds(self, on: Collection[str], now: Situation) -> bool:
         return (
@@ -62,11 +66,11 @@ class When(Record, frozen=True, kw_only=True):
             and self.machine in (None, now.machine)
             and not any(fnmatch(str(arch), glob) for arch in now.archs for glob in self.no_arch_of)
             and (self.has_file is None or self.has_file in now.files)
-            and self.lacks_file not in now.files
+            and not any(name in now.files for name in self.lacked_files)
             and now.is_in(self.versions)
         )
 
 
 def probe_files(conditions: Collection[When], project: Path) -> frozenset[str]:
-    named = {name for when in conditions for name in (when.has_file, when.lacks_file) if name}
+    named = {name for when in conditions for name in (when.has_file, *when.lacked_files) if name}
     return frozenset(name for name in named if (project / name).exists())

@@ -1,0 +1,3 @@
+#include <fmt/format.h>
+
+extern "C" int fmt_version() { return FMT_VERSION; }
