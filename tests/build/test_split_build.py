@@ -1,6 +1,7 @@
 """`fatwood build --split-arch` from end to end."""
 
 import shutil
+import zipfile
 from functools import partial
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import pytest
 from cli_runner import PROJECTS, fatwood
 
 from fatwood import api
+from fatwood.build.history import load_history
 from fatwood.build.split import group_archs, offers_cpu_build
 from fatwood.machine.arch import parse_arch_list
 
@@ -38,10 +40,15 @@ def test_which_projects_offer_a_cpu_build(setup, expected):
 
 
 @pytest.mark.slow
-def test_one_failure_loses_one_architecture(target, toolchain, tmp_path):
+def test_one_failure_loses_one_architecture(target, toolchain, tmp_path, monkeypatch):
+    monkeypatch.setenv("FATWOOD_CACHE", str(tmp_path / "cache"))
     project = shutil.copytree(PROJECTS / "plain", tmp_path / "plain")
     with (project / "kernel.cu").open("a") as kernel:
         kernel.write("#if __CUDA_ARCH__ == 750\n#error too old\n#endif\n")
+    setup = project / "setup.py"
+    for_cpu = "else:\n    extensions.append(CppExtension('plain_gpu', ['stub.cpp']))\n"
+    setup.write_text(setup.read_text().replace("\nif os.environ", f"\n{for_cpu}if os.environ"))
+    (project / "stub.cpp").write_text('extern "C" int launch() { return 0; }\n')
     build = partial(fatwood, "build --split-arch", project, "--python", target.python, cwd=tmp_path)
     ran = build("--arch", "7.5;8.0;9.0")
     assert ran.status == 1
@@ -55,5 +62,10 @@ def test_one_failure_loses_one_architecture(target, toolchain, tmp_path):
         "plain_sm80": ("sm_80",),
         "plain_sm90": ("sm_90",),
     }
+    with zipfile.ZipFile(wheels[0]) as base:
+        libraries = {name.partition(".cpython")[0] for name in base.namelist() if ".so" in name}
+    assert libraries == {"plain_host", "plain.cpu/plain_gpu"}
+    work = [(Path(one.source).name, one.tool) for one in load_history().steps if one.runs]
+    assert work.count(("host.cpp", "as-written")) == work.count(("kernel.cu", "cudafe++")) == 1
     again = build("--arch", "8.0;9.0")
     assert (again.status, again.compiled) == (0, 0)
