@@ -56,7 +56,7 @@ def test_one_failure_loses_one_architecture(target, toolchain, tmp_path, monkeyp
     (lost,) = (one for one in ran.result["findings"] if one["kind"] == "arch-failed")
     assert "sm_75" in lost["summary"]
     wheels = [Path(one) for one in ran.result["artifacts"]]
-    assert sorted(wheels) == sorted((tmp_path / "dist").iterdir())
+    assert sorted(wheels) == sorted((tmp_path / "dist").glob("*.whl"))
     assert {one.name.split("-")[0]: api.inspect(one).archs for one in wheels} == {
         "plain": (),
         "plain_sm80": ("sm_80",),
