@@ -1,6 +1,6 @@
 """Times Composable Kernel's attention kernels for two AMD targets, built in three ways.
 
-    python benchmarks/composable_kernel.py [--memory 2G] [--files 8] [--kinds fwd bwd]
+    python benchmarks/composable_kernel.py [--memory 1600M] [--files 6] [--kinds fwd bwd]
 
 It needs hipcc and ninja, and no torch. The kernels are those that flash-attn's setup.py generates.
 It exits 1 unless fatwood kept within its memory, and made the same machine code as plain ninja.
@@ -95,8 +95,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("--memory", default="2G", help="less than `ninja -j8` takes")
-    parser.add_argument("--files", type=int, default=8)
+    parser.add_argument("--memory", default="1600M", help="less than `ninja -j8` takes")
+    parser.add_argument("--files", type=int, default=6)
     parser.add_argument("--kinds", nargs="+", default=KINDS, choices=(*KINDS, "bwd", "fwd"))
     with tempfile.TemporaryDirectory(prefix="fatwood-benchmark-") as folder:
         row = measure(parser.parse_args(), Path(folder))

@@ -36,6 +36,7 @@ def test_each_split_wheel_holds_its_own_target(python, rocm, llvm_archs, tmp_pat
         zipfile.ZipFile(wheels[f"hip_scale_{arch}"]).extractall(tmp_path / arch)
         (library,) = (tmp_path / arch).rglob("*.so")
         assert llvm_archs(library) == [arch]
+        assert b"_Z5halvePN3c104HalfE.kd" in library.read_bytes()  # the kernel's descriptor
     zipfile.ZipFile(wheels["hip_scale"]).extractall(tmp_path / "gfx942")
     use = "import site; site.addsitedir('gfx942'); import hip_scale; print(hip_scale.factor())"
     assert subprocess.check_output([python, "-c", use], cwd=tmp_path, text=True) == "3\n"

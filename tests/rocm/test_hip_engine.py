@@ -92,7 +92,8 @@ def test_a_new_target_or_header_redoes_only_its_steps(run, project):
 
 
 def test_instances_share_a_precompiled_prelude(run, project, plain_code):
-    run("gfx90a;gfx942", f"hipcc {BARE} -c i2.hip && hipcc {BARE} -c i3.hip")
+    ran = run("gfx90a;gfx942", f"hipcc {BARE} -c i2.hip && hipcc {BARE} -c i3.hip")
+    assert "shortcut-undone" not in ran.kinds
     made = [step for step in steps_run() if step.startswith("precompile")]
     assert made == ["precompile", "precompile gfx90a", "precompile gfx942"]
     theirs = plain_code(f"hipcc {BARE} --offload-arch=gfx90a,gfx942 -c i3.hip")

@@ -136,7 +136,8 @@ def _side(
         (Tool.DEVICE, Tool.DEVICE_AS_WRITTEN) if target else (Tool.HOST, Tool.AS_WRITTEN)
     )
     whole = (clang, *only, "-x", "hip", *words_of(own))
-    rest = (clang, *only, *gcc.code_flags(own, keep_maps=True), "-x", "hip-cpp-output", *text)
+    # As `hip-cpp-output`, the text would be taken for a bundle, and a target's part of it is empty.
+    rest = (clang, *only, *gcc.code_flags(own, keep_maps=True), "-nogpuinc", "-x", "hip", *text)
     yield Step(Tool.PREPROCESS, (*whole, "-E"), target, outputs=text)
     yield Step(from_text, (*rest, "-c", "-o", *made), target, text, made, loads=loads)
     yield Step(as_written, (*whole, "-c"), target, text, made, loads=loads)
