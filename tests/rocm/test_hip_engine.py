@@ -79,6 +79,16 @@ def test_the_object_is_what_hipcc_makes(run, project, plain_code, llvm_archs):
     assert len(theirs) == 2
 
 
+def test_a_trimmed_file_has_the_same_kernels(run, project, plain_code, target):
+    kernel = "__global__ void twice(c10::Half* x) { *x = *x * 2; }"
+    write(project, {"half.hip": f"#include <c10/util/Half.h>\n{kernel}\n"})
+    command = f"hipcc -O2 -std=c++20 -I{target.torch.root}/include -c half.hip"
+    run("gfx942", command)
+    assert {"device gfx942", "host"} <= set(steps_run())
+    assert "device-as-written gfx942" not in steps_run()
+    assert machine_code(project / "half.o") == plain_code(f"{command} --offload-arch=gfx942")
+
+
 def test_a_new_target_or_header_redoes_only_its_steps(run, project):
     script = f"hipcc {BARE} -c i2.hip"
     run("gfx942", script, "--exact")
