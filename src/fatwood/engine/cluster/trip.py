@@ -27,7 +27,9 @@ _PRECOMPILED = (".gch", ".pch")  # They are huge, and bound to the machine that 
 
 
 def is_worth_sending(step: Step, seconds: float, folder: Path) -> bool:
-    needs_project = step.reads_project and step.tool != Tool.AS_WRITTEN
+    # Plain C and C++ can be compiled from their preprocessed text instead.
+    is_plain = step.tool == Tool.AS_WRITTEN and "--cuda-host-only" not in step.argv
+    needs_project = step.reads_project and not is_plain
     if needs_project or step.tool == Tool.FATBINARY or seconds < _LEAST_SECONDS:
         return False
     if any(name.endswith(_PRECOMPILED) for name in (*step.inputs, *step.outputs)):
