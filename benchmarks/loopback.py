@@ -1,6 +1,7 @@
 """Real servers that listen on loopback only: Dask, and seaweedfs for S3. The tests use them too."""
 
 import contextlib
+import functools
 import json
 import os
 import socket
@@ -10,7 +11,12 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 
+import fsspec
+
+from fatwood.folders import home_folder
+from fatwood.machine.kept import kept_folder
 from fatwood.processes import started
+from fatwood.toolchain.conda import install_conda_packages
 
 HOST = "127.0.0.1"
 S3_KEY, S3_SECRET = "dummy-access-key", "dummy-secret-for-loopback"
@@ -60,32 +66,45 @@ def dask_worker(
         yield process
 
 
-@contextlib.contextmanager
-def s3_server(weed: Path | str, folder: Path) -> Iterator[dict[str, str]]:
-    """Gives the variables with which a client reaches it. It has one empty bucket, `BUCKET`."""
-    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-    import s3fs
+def weed() -> Path:
+    """seaweedfs's program, which is downloaded once."""
+    fill = functools.partial(install_conda_packages, ["seaweedfs=4.18"])
+    return kept_folder(home_folder() / "seaweedfs", fill) / "bin/weed"
 
-    folder.mkdir(parents=True)
+
+@contextlib.contextmanager
+def s3_server(folder: Path) -> Iterator[dict[str, str]]:
+    """Gives the variables with which a client reaches it. It has one bucket, `BUCKET`."""
+    folder.mkdir(parents=True, exist_ok=True)
     credentials = [{"accessKey": S3_KEY, "secretKey": S3_SECRET}]
     identity = {"name": "builder", "credentials": credentials, "actions": ["Admin"]}
     (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
     parts = ("master", "volume", "filer", "s3")
     names = [f"{part}.port{kind}" for part in parts for kind in ("", ".grpc")]
     ports = dict(zip(names, free_ports(len(names)), strict=True))
-    argv = [weed, "server", "-s3", f"-ip={HOST}", f"-ip.bind={HOST}", "-master.telemetry=false"]
+    argv = [weed(), "server", "-s3", f"-ip={HOST}", f"-ip.bind={HOST}", "-master.telemetry=false"]
     argv += ["-dir=.", "-s3.config=s3.json", "-s3.port.iceberg=0", "-master.volumeSizeLimitMB=256"]
     argv += ["-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock", "-volume.max=32"]
     argv += [f"-{name}={port}" for name, port in ports.items()]
-    endpoint = f"http://{HOST}:{ports['s3.port']}"
-    with _serving(argv, folder, None, "Start Seaweed S3 API Server"):
-        s3fs.S3FileSystem(key=S3_KEY, secret=S3_SECRET, endpoint_url=endpoint).mkdir(BUCKET)
-        yield {
-            "AWS_ACCESS_KEY_ID": S3_KEY,
-            "AWS_SECRET_ACCESS_KEY": S3_SECRET,
-            "AWS_ENDPOINT_URL": endpoint,
-            "AWS_EC2_METADATA_DISABLED": "true",
-        }
+    env = {
+        "AWS_ACCESS_KEY_ID": S3_KEY,
+        "AWS_SECRET_ACCESS_KEY": S3_SECRET,
+        "AWS_ENDPOINT_URL": f"http://{HOST}:{ports['s3.port']}",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    try:
+        with _serving(argv, folder, None, "Start Seaweed S3 API Server"):
+            s3_files(env).makedirs(BUCKET, exist_ok=True)
+            yield env
+    finally:
+        for part in parts:  # No option moves these.
+            Path(f"/tmp/seaweedfs-{part}-grpc-{ports[f'{part}.port.grpc']}.sock").unlink(True)
+
+
+def s3_files(env: Mapping[str, str]) -> fsspec.AbstractFileSystem:
+    os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+    place = {"endpoint_url": env["AWS_ENDPOINT_URL"], "use_listings_cache": False}
+    return fsspec.filesystem("s3", key=S3_KEY, secret=S3_SECRET, **place)
 
 
 @contextlib.contextmanager

@@ -1,4 +1,4 @@
-"""`--shared-cache` with a folder, a web server and, where seaweedfs is installed, S3."""
+"""`--shared-cache` with a folder, a web server and a real S3 server, on loopback."""
 
 import contextlib
 import functools
@@ -10,7 +10,7 @@ import threading
 from pathlib import Path
 
 import pytest
-from cli_runner import PROJECTS, fatwood
+from cli_runner import PROJECTS, fatwood, finish, start
 from loopback import BUCKET, HOST, S3_KEY, S3_SECRET, free_ports, s3_server
 
 SCRIPT = "g++ -c a.cpp && g++ -c b.cpp && g++ a.o b.o -o main"
@@ -54,12 +54,15 @@ def web_server(handler):
         server.shutdown()
 
 
-def test_a_folder_is_written_only_when_asked_and_serves_others(run, tmp_path):
+def test_a_folder_is_written_only_when_asked_and_serves_others_over_http_too(run, tmp_path):
     shared = ("--shared-cache", tmp_path / "shared folder")
     assert run("ann", *shared).kinds == ["shared-cache-missed"]
     assert not shared[1].exists()
     assert compiled(run("ann", *shared, "--shared-cache-write")) == 0  # from her own cache
-    assert compiled(run("bob", *shared)) == 0
+    files = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with web_server(files) as place:
+        ran = run("bob", "--shared-cache", f"http://me:hunter2@{place}/shared%20folder/")
+    assert (compiled(ran), ran.kinds) == (0, [])
     assert compiled(run("bob")) == 0
     before = files_in(shared[1])
     (tmp_path / "b.cpp").write_text("int b() { return 8; }\n")
@@ -82,27 +85,28 @@ def test_damaged_entries_are_rebuilt_and_replaced(run, tmp_path, damages_headers
     assert compiled(run("cat", *shared)) == 0
 
 
-def test_a_web_server_is_read(run, tmp_path):
-    run("ann", "--shared-cache", "shared", "--shared-cache-write")
-    files = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
-    with web_server(files) as place:
-        ran = run("bob", "--shared-cache", f"http://me:hunter2@{place}/shared/")
-    assert (compiled(ran), ran.kinds) == (0, [])
-
-
 class Failing(http.server.BaseHTTPRequestHandler):
     def do_GET(self):
         self.send_error(500)
 
 
-@pytest.mark.parametrize("fault", ["refuses", "hangs", "fails"])
-def test_a_store_that_does_not_work_costs_only_a_warning(run, fault):
-    with socket.create_server((HOST, 0)) as silent, web_server(Failing) as failing:
-        ports = {"refuses": free_ports(1)[0], "hangs": silent.getsockname()[1]}
-        place = f"{HOST}:{ports[fault]}" if fault in ports else failing
-        ran = run("ann", "--shared-cache", f"http://me:hunter2@{place}/cache")
-    assert (compiled(ran), ran.kinds) == (STEPS, ["shared-cache-unavailable"])
-    assert "hunter2" not in f"{ran}"
+def test_a_store_that_does_not_work_costs_only_a_warning(tmp_path):
+    (tmp_path / "a.c").write_text("int a;\n")
+
+    def build(name, url, **env):
+        arguments = ("--cpu", "--shared-cache", url, "--", "gcc", "-c", "a.c", "-o", f"{name}.o")
+        return start("run", *arguments, cwd=tmp_path, FATWOOD_CACHE=tmp_path / name, **env)
+
+    with socket.create_server((HOST, 0)) as server, web_server(Failing) as failing:
+        refusing, silent = f"{HOST}:{free_ports(1)[0]}", f"{HOST}:{server.getsockname()[1]}"
+        places = {"refuses": refusing, "hangs": silent, "fails": failing}
+        builds = [build(name, f"http://me:hunter2@{at}/cache") for name, at in places.items()]
+        keys = {"AWS_ACCESS_KEY_ID": S3_KEY, "AWS_SECRET_ACCESS_KEY": "hunter2"}
+        builds.append(build("s3", "s3://bucket/a", AWS_ENDPOINT_URL=f"http://{refusing}", **keys))
+        results = [*map(finish, builds)]
+    for ran in results:
+        assert (ran.status, ran.compiled, ran.kinds) == (0, 2, ["shared-cache-unavailable"])
+        assert "hunter2" not in f"{ran}"
 
 
 def test_a_folder_that_cannot_be_written(run, tmp_path):
@@ -128,18 +132,16 @@ def test_bad_requests(tmp_path, options):
     assert "hunter2" not in f"{ran}"
 
 
-@pytest.mark.skipif(not shutil.which("weed"), reason="needs seaweedfs")
+@pytest.mark.slow
 def test_s3(run, tmp_path):
     shared = ("--shared-cache", f"s3://{BUCKET}/fatwood")
-    with s3_server(shutil.which("weed"), tmp_path / "s3") as env:
+    with s3_server(tmp_path / "s3") as env:
         first = run("ann", *shared, "--shared-cache-write", **env)
         second = run("bob", *shared, **env)
         refused = run("cat", *shared, **env | {"AWS_SECRET_ACCESS_KEY": f"{S3_SECRET}-wrong"})
-    dead = run("dan", *shared, "--shared-cache-write", **env)
-    assert [compiled(ran) for ran in (first, second, refused, dead)] == [STEPS, 0, STEPS, STEPS]
+    assert [compiled(ran) for ran in (first, second, refused)] == [STEPS, 0, STEPS]
     assert refused.kinds == ["shared-cache-unavailable"]
-    assert dead.kinds[0] in ("shared-cache-unavailable", "shared-cache-unwritable")
-    assert not any(one in f"{first}{second}{refused}{dead}" for one in (S3_KEY, S3_SECRET))
+    assert not any(one in f"{first}{second}{refused}" for one in (S3_KEY, S3_SECRET))
 
 
 @pytest.mark.slow
