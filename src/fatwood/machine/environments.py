@@ -88,7 +88,8 @@ def build_overlay(target: Target, requirements: Sequence[str], say: Say) -> Path
     if not missing:
         return kept_folder(overlays / "empty", lambda folder: None)
     # An earlier overlay serves for as long as it completes the target, whatever else changed.
-    family = short_key(target.python, target.python_abi, missing)
+    # By folder, so that what `--fetch-only` got for `python` also serves `python3.12`.
+    family = short_key(target.python.parent, target.python_abi, missing)
     for overlay in filter(is_kept, sorted(overlays.glob(f"{family}-*"))):
         together = probe_installed((overlay, *target.import_path), target.python_version)
         if all(map(together.meets, wanted)):
