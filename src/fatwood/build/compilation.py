@@ -12,7 +12,12 @@ from fatwood.build.backend import Backend, BackendFailedError
 from fatwood.build.cmake import CMakeBackend
 from fatwood.build.environment import project_environment, with_overlay, with_shims
 from fatwood.build.mends import mended
-from fatwood.build.needs import drives_own_jobs, requirement_notes, undeclared_requirements
+from fatwood.build.needs import (
+    drives_own_jobs,
+    requirement_notes,
+    undeclared_requirements,
+    usual_runtime_overlay,
+)
 from fatwood.build.plan import Plan, Say
 from fatwood.build.repairs import first_repairs
 from fatwood.diagnose.explain import explain_log
@@ -116,6 +121,8 @@ class Compilation:
             self._explaining(backend, session.seen),
         ):
             self._overlay(backend, self._on_engine(session))
+        if self.plan.cmake and not self.plan.source.library:  # Its check will import it.
+            usual_runtime_overlay(self.plan.source.name, self.plan.target, self.say)
 
     def _copy(self, name: str, log: Path, stop: threading.Event) -> Backend:
         tree = Path(tempfile.mkdtemp(dir=self.folder), name)
