@@ -3,6 +3,7 @@
 Both are configured by the same options in the same place, so they share their compiled steps.
 """
 
+import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -32,6 +33,7 @@ class CMakeBackend(Backend):
     cmake: CMake
     toolchain: Toolchain
     libraries: Mapping[str, Path]
+    announce: Callable[[int], None]  # how many compiles are to come
     _has_features: bool = field(default=False, init=False)
 
     @property
@@ -126,6 +128,9 @@ class CMakeBackend(Backend):
         placed = {**options, "CMAKE_INSTALL_PREFIX": str(self.project / self.cmake.prefix)}
         defines = [f"-D{name}={text}" for name, text in placed.items()]
         self.run(["cmake", "-GNinja", "-Wno-dev", "-S.", "-Bbuild", *defines], env, self.project)
+        commands = json.loads((self.build_folder / "compile_commands.json").read_bytes())
+        part = self.project / self.cmake.folder
+        self.announce(sum(Path(one["file"]).is_relative_to(part) for one in commands))
         self._require_features()
 
     def _install(self, env: Mapping[str, str]) -> Path:

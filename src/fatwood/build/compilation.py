@@ -132,9 +132,8 @@ class Compilation:
         apply_edits(project, self.plan.resolved.edits)
         apply_patches(project, self.plan.settings.patch)
         if cmake := self.plan.cmake:
-            return CMakeBackend(
-                self.plan, tree, project, log, stop, cmake, self.toolchain, self.libraries
-            )
+            own = (cmake, self.toolchain, self.libraries, self.engine.shared.journal.announce)
+            return CMakeBackend(self.plan, tree, project, log, stop, *own)
         return Backend(self.plan, tree, project, log, stop)
 
     def _project(self, backend: Backend) -> Project:

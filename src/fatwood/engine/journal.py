@@ -1,6 +1,8 @@
 """What the engine has done and still has to do: the source of progress, counts and reports."""
 
+import statistics
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -51,9 +53,16 @@ class Journal:
     def __init__(self) -> None:
         self._planned: dict[StepRecord, str] = {}  # with the name of its call
         self._finished: dict[object, StepRecord] = {}
+        self._calls: set[str] = set()
+        self._announced_calls = 0
+
+    def announce(self, calls: int) -> None:
+        """A large build shows only a few of its calls at a time."""
+        self._announced_calls += calls
 
     def plan(self, record: StepRecord, call: str) -> None:
         self._planned[record] = call
+        self._calls.add(call)
 
     def drop(self, record: StepRecord) -> None:
         self._planned.pop(record, None)
@@ -90,4 +99,12 @@ class Journal:
 
     def progress(self, cores: int, memory_bytes: int) -> Progress:
         done, left = len(self._finished), [record.seconds_left for record in self.pending()]
-        return Progress(done, done + len(left), memory_bytes, max([sum(left) / cores, *left]))
+        unseen = max(0, self._announced_calls - len(self._calls))
+        more_steps = round(unseen * (done + len(left)) / max(len(self._calls), 1))
+        seconds = (sum(left) + more_steps * self._mean_seconds(left)) / cores
+        return Progress(done, done + len(left) + more_steps, memory_bytes, max([seconds, *left]))
+
+    def _mean_seconds(self, left: Sequence[float]) -> float:
+        """Of a step that is not in the cache."""
+        spent = [one.attempts[-1].cpu_seconds for one in self.finished() if one.attempts]
+        return statistics.fmean([*spent, *left] or [0])
