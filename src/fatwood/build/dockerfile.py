@@ -62,7 +62,7 @@ def export_dockerfile(specs: Sequence[str], settings: Settings, say: Say) -> tup
     target = probe_target(settings.python[0] if settings.python else active_python(os.environ))
     settings = _with_stated_gpus(settings)
     rocm, python = rocm_version(settings, target), target.python_version
-    usual = f"docker.io/library/python:{python.major}.{max(python.minor, 11)}-bookworm"
+    usual = f"python:{python.major}.{max(python.minor, 11)}-bookworm"
     base = settings.image or (rocm_image(rocm) if rocm else usual)
     tools = system_stage(base, system_layers(settings, python=True))
     with network_use(offline=settings.offline):

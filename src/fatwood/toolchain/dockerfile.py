@@ -11,7 +11,7 @@ from packaging.version import Version
 from fatwood.errors import InputError
 
 _IMAGE_NAME = re.compile(r"[A-Za-z0-9][\w./:@-]{0,511}", re.ASCII)
-_FALLBACK_IMAGE = "docker.io/library/debian:12-slim"
+_FALLBACK_IMAGE = "debian:12-slim"
 
 
 @dataclass(frozen=True)
@@ -45,20 +45,20 @@ def host_like_image() -> str:
         release = platform.freedesktop_os_release()
     name, version = release.get("ID"), release.get("VERSION_ID", "")
     if codename := release.get("UBUNTU_CODENAME"):  # Mint and Pop!_OS state it too.
-        return f"docker.io/library/ubuntu:{codename}"
+        return f"ubuntu:{codename}"
     if name == "debian" and version:
-        return f"docker.io/library/debian:{version}-slim"
+        return f"debian:{version}-slim"
     if name == "fedora" and version:
-        return f"docker.io/library/fedora:{version}"
+        return f"fedora:{version}"
     if version and (name == "rhel" or "rhel" in release.get("ID_LIKE", "").split()):
-        return f"docker.io/library/almalinux:{version.partition('.')[0]}"
+        return f"almalinux:{version.partition('.')[0]}"
     return _FALLBACK_IMAGE
 
 
 def rocm_image(version: Version) -> str:
     """AMD's image with hipcc and the libraries. Its tags leave out a patch level of zero."""
     release = (version.major, version.minor, *filter(None, [version.micro]))
-    return f"docker.io/rocm/dev-ubuntu-24.04:{'.'.join(map(str, release))}-complete"
+    return f"rocm/dev-ubuntu-24.04:{'.'.join(map(str, release))}-complete"
 
 
 def system_stage(base: str, layers: Iterable[Layer]) -> str:
