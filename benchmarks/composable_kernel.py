@@ -1,6 +1,6 @@
 """Times Composable Kernel's attention kernels for two AMD targets, built in three ways.
 
-    python benchmarks/composable_kernel.py [--memory 1600M] [--files 6] [--kinds fwd bwd]
+    python benchmarks/composable_kernel.py [--memory 1600M] [--instances GLOB]
 
 It needs hipcc and ninja, and no torch. The kernels are those that flash-attn's setup.py generates.
 It exits 1 unless fatwood kept within its memory, and made the same machine code as plain ninja.
@@ -23,8 +23,8 @@ from fatwood.machine.resources import parse_size
 from fatwood.recipes.sources import fetch_source
 
 ARCHS = ("gfx90a", "gfx942")
-# The small kernels of the backward pass. One of the large ones takes minutes for each target.
-KINDS = ("bwd_dot_do_o", "bwd_convert_dq")
+# Six small kernels of the backward pass. A large one, or one that pads heads, takes minutes.
+INSTANCES = "fmha_bwd_*_d64_*_batch_o2_npad*"
 FLAGS = (  # Those of flash-attn's setup.py for HIP 6.4, with torch 2.14's C++ standard.
     "-O3 -std=c++20 -fPIC -fno-gpu-rdc -fgpu-flush-denormals-to-zero -fno-offload-uniform-block "
     "-DCK_TILE_FMHA_FWD_FAST_EXP2=1 -DCK_TILE_FLOAT_TO_BFLOAT16_DEFAULT=3 -DCK_USE_XDL "
@@ -33,14 +33,11 @@ FLAGS = (  # Those of flash-attn's setup.py for HIP 6.4, with torch 2.14's C++ s
 )
 
 
-def generate(example: Path, folder: Path, kinds: list[str], count: int) -> list[Path]:
-    """The first files of each kind for head size 64, in turn."""
-    for direction in {kind.partition("_")[0] for kind in kinds}:
+def generate(example: Path, folder: Path, instances: str) -> list[Path]:
+    for direction in ("fwd", "bwd"):
         options = ["-d", direction, "--output_dir", folder, "--receipt", "2", "--optdim", "64"]
         subprocess.run([sys.executable, "-B", example / "generate.py", *options], check=True)
-    files = [sorted(folder.glob(f"fmha_{kind}_d64_*.cpp")) for kind in kinds]
-    chosen = [file for turn in zip(*files, strict=False) for file in turn][:count]
-    return [file.rename(file.with_suffix(".hip")) for file in chosen]
+    return [file.rename(file.with_suffix(".hip")) for file in sorted(folder.glob(instances))]
 
 
 def write_ninja(
@@ -60,7 +57,7 @@ def write_ninja(
 def measure(options: argparse.Namespace, folder: Path) -> dict:
     library = fetch_source("flash-attn==2.8.3", print).project / "csrc/composable_kernel"
     example = library / "example/ck_tile/01_fmha"
-    sources = generate(example, folder / "generated", options.kinds, options.files)
+    sources = generate(example, folder / "generated", options.instances)
     flags = [*FLAGS.split(), f"-I{library}/include", f"-I{example}"]
 
     def build(name: str, archs: tuple[str, ...], *command: str) -> Timing:
@@ -96,8 +93,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
     parser.add_argument("--memory", default="1600M", help="less than `ninja -j8` takes")
-    parser.add_argument("--files", type=int, default=6)
-    parser.add_argument("--kinds", nargs="+", default=KINDS, choices=(*KINDS, "bwd", "fwd"))
+    parser.add_argument("--instances", default=INSTANCES, help="of those for head size 64")
     with tempfile.TemporaryDirectory(prefix="fatwood-benchmark-") as folder:
         row = measure(parser.parse_args(), Path(folder))
     print(json.dumps(row, indent=1))
