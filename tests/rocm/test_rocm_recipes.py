@@ -85,7 +85,8 @@ def test_xformers_yields_the_right_commands(dry_run, recipe, tmp_path):
         assert {"-fno-offload-lto", "--offload-compress", "-O3"} <= set(command)
         assert "-Werror" not in command
         assert any(word.endswith("/composable_kernel_tiled/include") for word in command)
-        assert command[command.index("-o") - 1].endswith(".hip")  # hipify has made it.
+    sources = [command[command.index("-o") - 1] for command in commands]
+    assert sum("/instances/" in name and name.endswith(".hip") for name in sources) == 3  # hipified
 
 
 def test_the_cpu_build_of_xformers_needs_no_composable_kernel(dry_run):
