@@ -51,6 +51,8 @@ def list_rules(
     for rule in recipe.rules:
         if (terms := open_terms(rule.when, subject)) is not None:
             globs = rule.when.no_arch_of
+            if globs and "cuda" in rule.when.with_:
+                continue  # CUDA's architectures have no flags, so the build itself checks them.
             flags = [f for arch, f in arch_flags.items() if any(fnmatch(arch, g) for g in globs)]
             yield terms, (*rule.needs_one_of, *flags)
 
