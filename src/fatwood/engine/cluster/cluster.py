@@ -61,6 +61,10 @@ class Cluster:
                             self._place_on(placement)
                             looked.set()
                             await asyncio.sleep(_LOOK_SECONDS)
+                    except asyncio.CancelledError:
+                        if not link.is_open:  # The build ended before the next look could tell.
+                            self._report(self._out_of_reach(ConnectionError()))
+                        raise
                     finally:
                         self._drop(*self._workers)
                         self._place_on(placement)

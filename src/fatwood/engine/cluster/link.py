@@ -50,9 +50,13 @@ class Link:
         self._serial = itertools.count()
         self._tools: dict[str, asyncio.Future[Any]] = {}
 
+    @property
+    def is_open(self) -> bool:
+        return bool(self._client.status == "running")
+
     async def workers(self) -> dict[str, Sighting]:
         """Those that take tasks, by address. Raises OSError once the scheduler is gone."""
-        if self._client.status != "running":
+        if not self.is_open:
             raise ConnectionError("the connection was closed")
         async with asyncio.timeout(_ANSWER_SECONDS):
             identity = await self._client.scheduler.identity(n_workers=-1)
@@ -92,7 +96,7 @@ class Link:
             await self.call(address, "receive", packed)
 
     def _submit(self, label: str, *call: object, **options: object) -> Any:
-        if self._client.status != "running":
+        if not self.is_open:
             raise LostError
         key = f"fatwood-{label}-{self._suffix}{next(self._serial)}"
         return self._client.submit(*call, key=key, **options)
