@@ -95,6 +95,8 @@ def s3_server(folder: Path) -> Iterator[dict[str, str]]:
     try:
         with _serving(argv, folder, None, "Start Seaweed S3 API Server"):
             s3_files(env).makedirs(BUCKET, exist_ok=True)
+            # Its first write makes its volumes, which takes longer than a build waits.
+            s3_files(env).pipe_file(f"{BUCKET}/ready", b"yes" * 1000)
             yield env
     finally:
         for part in parts:  # No option moves these.

@@ -139,6 +139,7 @@ def test_s3(run, tmp_path):
         first = run("ann", *shared, "--shared-cache-write", **env)
         second = run("bob", *shared, **env)
         refused = run("cat", *shared, **env | {"AWS_SECRET_ACCESS_KEY": f"{S3_SECRET}-wrong"})
+    assert (first.kinds, second.kinds) == ([], []), (first, second)
     assert [compiled(ran) for ran in (first, second, refused)] == [STEPS, 0, STEPS]
     assert refused.kinds == ["shared-cache-unavailable"]
     assert not any(one in f"{first}{second}{refused}" for one in (S3_KEY, S3_SECRET))

@@ -1,7 +1,6 @@
 """fatwood/gpu_compat.h with real compilers."""
 
 import re
-import shutil
 import subprocess
 import sys
 import zipfile
@@ -10,6 +9,7 @@ from pathlib import Path
 import pytest
 from cli_runner import fatwood
 from include.hipified import hipified_flags, torch_folders
+from rocm_sdk import provision_rocm
 
 from fatwood.artifacts.binary import read_binary
 from fatwood.folders import home_folder
@@ -87,9 +87,15 @@ def test_it_compiles_with_nvcc(include, target, toolchain, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("hipcc"), reason="there is no hipcc")
 def test_it_compiles_with_hipcc(include, rocm_flags, tmp_path):
-    compiler = ["hipcc", "-std=c++20", "-O0", "--offload-arch=gfx942", "-xhip", "-c"]
+    compiler = [
+        provision_rocm() / "bin/hipcc",
+        "-std=c++20",
+        "-O0",
+        "--offload-arch=gfx942",
+        "-xhip",
+        "-c",
+    ]
     run(*compiler, f"-I{include}", *rocm_flags, PROGRAM, "-o", tmp_path / "out.o")
     assert [code.target for code in read_binary(tmp_path / "out.o").code] == ["gfx942"]
 
