@@ -81,15 +81,24 @@ def _read(wheel: Path, archs: Sequence[Arch]) -> tuple[dict[str, str], dict[str,
         for member in (name for name in archive.namelist() if name.endswith(".so")):
             library = Path(archive.extract(member, folder))
             gpu |= kernels(library, archs)
-            with library.open("rb") as file:
-                elf = ELFFile(file)
-                # A stripped library still lists the functions that it exports.
-                table = elf.get_section_by_name(".symtab") or elf.get_section_by_name(".dynsym")
-                for symbol in table.iter_symbols():
-                    if symbol["st_info"]["type"] == "STT_FUNC" and symbol["st_size"]:
-                        host[f"{library.name} {_without_paths(symbol.name)}"] = symbol["st_size"]
-                initialisers += elf.get_section_by_name(".init_array").data_size // 8
+            functions, starts = host_code(library)
+            host, initialisers = host | functions, initialisers + starts
     return gpu, host, initialisers
+
+
+def host_code(binary: Path) -> tuple[dict[str, int], int]:
+    """The size of each function, and the number of initialisers."""
+    with binary.open("rb") as file:
+        elf = ELFFile(file)
+        # A stripped library still lists the functions that it exports.
+        table = elf.get_section_by_name(".symtab") or elf.get_section_by_name(".dynsym")
+        functions = {
+            f"{binary.name} {_without_paths(symbol.name)}": symbol["st_size"]
+            for symbol in (table.iter_symbols() if table else ())
+            if symbol["st_info"]["type"] == "STT_FUNC" and symbol["st_size"]
+        }
+        starts = elf.get_section_by_name(".init_array")
+        return functions, starts.data_size // 8 if starts else 0
 
 
 def _without_paths(name: str) -> str:
