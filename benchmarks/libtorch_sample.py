@@ -24,6 +24,8 @@ from fnmatch import fnmatch
 from pathlib import Path
 from unittest import mock
 
+from wheel_code import host_code
+
 from fatwood.build.cmake import CMakeBackend
 from fatwood.build.compilation import Compilation
 from fatwood.build.pipeline import checked_findings, for_each_plan
@@ -66,11 +68,24 @@ def measure(backend: CMakeBackend, env, engine: Engine, options: argparse.Namesp
         alone = {**env, "PATH": backend.plan.environ["PATH"]}
         jobs = f"-j{engine.cores}"
         row["ninja_seconds"] = timed_ninja(backend, alone, "-f", "plain.ninja", jobs, *sample)
+        theirs = [host_code(build / name) for name in sample]
         for name in sample:
             (build / name).unlink()
     say(f"Compiling {len(sample)} files on the engine")
     row["fatwood_seconds"] = timed_ninja(backend, env, f"-j{engine.open_calls}", *sample)
-    return row | {"object_bytes": {Path(one).name: (build / one).stat().st_size for one in sample}}
+    if not options.no_baseline:
+        row |= compare_code([host_code(build / name) for name in sample], theirs)
+    return row
+
+
+def compare_code(ours: list[tuple[dict, int]], theirs: list[tuple[dict, int]]) -> dict:
+    mine, other = ({k: v for some, _ in side for k, v in some.items()} for side in (ours, theirs))
+    return {
+        "functions": len(other),
+        "resized": sum(mine[name] != other[name] for name in mine.keys() & other.keys()),
+        "on_one_side": sorted(mine.keys() ^ other.keys()),
+        "same_initialisers": [count for _, count in ours] == [count for _, count in theirs],
+    }
 
 
 def charge_headers(row: dict, engine: Engine) -> dict:

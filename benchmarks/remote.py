@@ -15,11 +15,11 @@ import sys
 import time
 import zipfile
 from collections.abc import Iterator
+from compression import zstd
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
-import zstandard
 from loopback import (
     BUCKET,
     S3_KEY,
@@ -195,8 +195,8 @@ def libraries(wheel: Path) -> dict[str, bytes]:
 
 
 def unpacked(entry: bytes) -> bytes:
-    with contextlib.suppress(zstandard.ZstdError):
-        return zstandard.ZstdDecompressor().decompressobj().decompress(entry)
+    with contextlib.suppress(zstd.ZstdError):
+        return zstd.ZstdDecompressor().decompress(entry)
     return entry
 
 

@@ -25,9 +25,9 @@ class Task:
     seconds: float
     peak_bytes: int
     ramp: float = 0
-    after: Sequence["Task"] = ()
+    after: Sequence[Task] = ()
     file: int = 0  # Copies of a recorded file have one source, and differ in this.
-    before: list["Task"] = field(default_factory=list)
+    before: list[Task] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         for earlier in self.after:

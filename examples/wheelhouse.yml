@@ -19,13 +19,16 @@ jobs:
     strategy: &matrix
       fail-fast: false
       matrix:
-        python: ["3.12", "3.13"]
-        torch: ["2.11.0", "2.14.1"]
+        python: ["3.13", "3.14"]
+        torch: ["2.14.1", "2.16.0"]
     steps: &round
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: ${{ matrix.python }}
+          # The last is the default, and runs fatwood.
+          python-version: |
+            ${{ matrix.python }}
+            3.15
       - &install
         name: Install fatwood
         run: pip install ./fatwood # Your copy of fatwood's source.
@@ -37,6 +40,7 @@ jobs:
       - name: Build
         env:
           FATWOOD_CACHE: ${{ runner.temp }}/cache
+          PYTHON: ${{ matrix.python }}
           TORCH: ${{ matrix.torch }}
           IS_LAST: ${{ github.job == 'round-3' }}
         run: |
@@ -44,7 +48,8 @@ jobs:
           export SOURCE_DATE_EPOCH
           status=0
           timeout --kill-after=60 "$TIME_LIMIT" \
-            fatwood build "$PACKAGE" --torch "$TORCH" --arch "$ARCHS" --manylinux || status=$?
+            fatwood build "$PACKAGE" --python "$PYTHON" --torch "$TORCH" \
+            --arch "$ARCHS" --manylinux || status=$?
           # 124 means that the time is up.
           if [ "$status" = 124 ] && [ "$IS_LAST" = false ]; then status=0; fi
           exit "$status"
@@ -84,7 +89,7 @@ jobs:
       - uses: actions/checkout@v5
       - uses: actions/setup-python@v6
         with:
-          python-version: "3.13"
+          python-version: "3.15"
       - *install
       - uses: actions/download-artifact@v5
         with:

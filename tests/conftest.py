@@ -17,7 +17,7 @@ from fatwood.toolchain.provision import provision_toolchain
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-TORCH = "2.14.1"
+TORCH = "2.16.0"
 _USERS_SETTINGS = ("TORCH_CUDA_ARCH_LIST", "MAX_JOBS", "SOURCE_DATE_EPOCH", "CC", "CXX")
 
 

@@ -4,7 +4,7 @@ import re
 import tomllib
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import msgspec
 
@@ -15,9 +15,6 @@ MAX_FILE_BYTES = 4 * 2**20
 
 class Record(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True, rename="kebab"):
     """Base of every TOML table. Subclasses repeat `frozen=True, kw_only=True`."""
-
-
-R = TypeVar("R", bound=Record)
 
 
 def read_table(path: Path) -> dict[str, Any]:
@@ -33,7 +30,7 @@ def read_table(path: Path) -> dict[str, Any]:
         ) from error
 
 
-def parse_record(table: dict[str, Any], kind: type[R], origin: Path | str) -> R:
+def parse_record[R: Record](table: dict[str, Any], kind: type[R], origin: Path | str) -> R:
     try:
         return msgspec.convert(table, kind)
     except msgspec.ValidationError as error:
@@ -44,7 +41,7 @@ def parse_record(table: dict[str, Any], kind: type[R], origin: Path | str) -> R:
         ) from error
 
 
-def read_record(path: Path, kind: type[R]) -> R:
+def read_record[R: Record](path: Path, kind: type[R]) -> R:
     return parse_record(read_table(path), kind, path)
 
 

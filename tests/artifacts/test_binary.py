@@ -6,9 +6,9 @@ import re
 import struct
 import subprocess
 import zlib
+from compression.zstd import compress
 
 import pytest
-import zstandard
 from artifacts.builders import KERNEL, calling, fatbin, gpu_library, library, section
 from hypothesis import given
 from hypothesis import strategies as st
@@ -32,7 +32,7 @@ def bundle(*targets, size=100):
 
 
 def compressed(plain, version, zstd):
-    body = zstandard.compress(plain) if zstd else zlib.compress(plain)
+    body = compress(plain) if zstd else zlib.compress(plain)
     sizes = {
         1: struct.pack("<I", len(plain)),
         2: struct.pack("<II", len(body) + 24, len(plain)),

@@ -43,7 +43,7 @@ def edit(path, old, new):
 def test_repairs_labels_and_reuse(build, project, tmp_path):
     before = sorted(project.rglob("*"))
     first = build(project, FATWOOD_CACHE=tmp_path / "cache")
-    assert first.wheel.name.startswith("plain-1.0+cu130.torch2.14.1.sm90-")
+    assert first.wheel.name.startswith("plain-1.0+cu130.torch2.16.0.sm90-")
     assert sorted(project.rglob("*")) == before
     repairs = {"prebuilt-download-prevented", "target-gpus-shown", "architectures-replaced"}
     assert repairs | {"cxx-standard-too-low", "check-skipped"} <= set(first.kinds)
@@ -164,7 +164,7 @@ def test_cpu_build_with_a_patch_is_installed_through_the_api(
     )
     monkeypatch.chdir(tmp_path)
     result = api.build(project, python=tmp_path / "venv", cpu=True, patch=patch, install=True)
-    assert "+cpu.torch2.14.1.x" in result.artifacts[0].name
+    assert "+cpu.torch2.16.0.x" in result.artifacts[0].name
     (library,) = site.glob("plain_*.so")
     assert ctypes.CDLL(str(library)).answer() == 9
     with pytest.raises(InputError, match="No source"):

@@ -6,9 +6,9 @@ import lzma
 import subprocess
 import sys
 import tracemalloc
+from compression import zstd
 
 import pytest
-import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -104,7 +104,7 @@ def test_huge_line_is_read_in_bounded_memory():
         gzip.compress,
         bz2.compress,
         lzma.compress,
-        zstandard.compress,
+        zstd.compress,
         lambda log: gzip.compress(log)[:-8],
         lambda log: b"\xef\xbb\xbf" + log.replace(b"\n", b"\r\n"),
         lambda log: log.decode().encode("utf-16"),

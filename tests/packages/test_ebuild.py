@@ -105,7 +105,7 @@ def test_portage_builds_an_extension(tiny, target, python_tools, tmp_path):
     with (tiny / "setup.py").open("a") as setup:
         setup.write(f"import os\nassert os.environ['ODD'] == {NASTY!r}\n")
     options = ("--cpu", "--env", f"ODD={NASTY}", "--patch", tmp_path / "two.patch")
-    assert fatwood("build --fetch-only", tiny, *options, "--torch=2.14.1", cwd=tmp_path).status == 0
+    assert fatwood("build --fetch-only", tiny, *options, "--torch=2.16.0", cwd=tmp_path).status == 0
     ebuild = fatwood("export ebuild", tiny, *options, cwd=tmp_path).wheel
     overlay, config = tmp_path / "dist", tmp_path / "etc/portage"
     config.mkdir(parents=True)

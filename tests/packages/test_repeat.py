@@ -36,7 +36,7 @@ def released(tiny, target, tmp_path):
 @pytest.mark.slow
 def test_a_manifest_of_the_first_release_still_builds(released, tiny, tmp_path):
     ran = released("--source", tiny, "--env", "MODE=fast", encoding="utf-16")
-    assert ran.wheel.name.startswith("tiny-1.0+cpu.torch2.14.1.x")
+    assert ran.wheel.name.startswith("tiny-1.0+cpu.torch2.16.0.x")
     shutil.unpack_archive(ran.wheel, tmp_path / "site", "zip")
     assert answer_of(next(tmp_path.glob("site/tiny*.so"))) == 2  # The patch beside it was applied.
     assert "not-reproducible" in ran.kinds
@@ -102,7 +102,7 @@ def test_a_wheel_lists_what_it_bundles(tiny, target, tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         (name,) = (one for one in archive.namelist() if ".dist-info/sboms/" in one)
         document = json.loads(archive.read(name))
-    assert document["metadata"]["component"]["version"] == "1.0+cpu.torch2.14.1"
+    assert document["metadata"]["component"]["version"] == "1.0+cpu.torch2.16.0"
     (bundled,) = document["components"]
     assert bundled["name"] == "numbers"
     assert bundled["externalReferences"][0]["url"] == "https://example.org/numbers.git"

@@ -96,6 +96,6 @@ def test_a_secret_is_not_exported(tiny, tmp_path):
 
 
 def test_export_dockerfile_writes_the_container_build(tiny, tmp_path):
-    dockerfile = fatwood("export dockerfile --arch 9.0 --torch 2.14.1", tiny, cwd=tmp_path).wheel
+    dockerfile = fatwood("export dockerfile --arch 9.0 --torch 2.16.0", tiny, cwd=tmp_path).wheel
     assert dockerfile == tmp_path / "dist/Dockerfile"
     assert '"--arch", "sm_90"' in dockerfile.read_text()

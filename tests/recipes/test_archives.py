@@ -3,10 +3,10 @@ import hashlib
 import tarfile
 import tempfile
 import zipfile
+from compression import zstd
 from pathlib import Path
 
 import pytest
-import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 from recipes.projects import SETUP, files_in, write_tar
@@ -38,7 +38,7 @@ def test_tar(tmp_path, kind):
 
 def test_zstd(tmp_path):
     archive = write_tar(tmp_path / "e.tar.zst", MEMBERS, "w")
-    archive.write_bytes(zstandard.compress(archive.read_bytes()))
+    archive.write_bytes(zstd.compress(archive.read_bytes()))
     assert fetch_source(str(archive), print).name == "my-ext"
 
 

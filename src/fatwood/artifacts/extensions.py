@@ -135,7 +135,7 @@ def _origin(package: Distribution) -> dict[str, Any]:
     """The installer's record of a direct URL (PEP 610); empty for a package from an index."""
     try:
         return dict(json.loads(package.read_text("direct_url.json") or "{}"))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return {}
 
 

@@ -16,6 +16,7 @@ from fatwood.errors import BuildError
 from fatwood.findings import Evidence, Finding, facts
 from fatwood.machine.target import Target
 from fatwood.processes import run
+lazy from fatwood.diagnose.explain import explain_log
 
 LOAD_SECONDS = 120
 IMPORT_SECONDS = 600
@@ -105,8 +106,6 @@ def check_load(name: str, load: Load, fix: str) -> list[Finding]:
 
 def explain_failure(kind: str, summary: str, output: str, fix: str) -> Finding:
     """An error with the cause that the log rules find in `output`, else with this kind and fix."""
-    from fatwood.diagnose.explain import explain_log  # Only a failure pays for the rules.
-
     evidence = _last_lines(output)
     for cause in explain_log(io.BytesIO(output.encode())):
         if not _NO_CAUSE.fullmatch(cause.kind):

@@ -7,10 +7,9 @@ import re
 import struct
 import zlib
 from collections.abc import Iterator
+from compression.zstd import DecompressionParameter, ZstdDecompressor, ZstdError
 from dataclasses import replace
 from mmap import mmap
-
-import zstandard
 
 from fatwood.artifacts.gpucode import GpuCode
 
@@ -84,13 +83,13 @@ def _decompress(
     data: bytes | mmap, start: int, end: int, *, zstd: bool
 ) -> Iterator[tuple[bytes, int]]:
     """Pieces of output, each with the position that the input has reached."""
-    unzstd = zstandard.ZstdDecompressor(max_window_size=2**31)
-    stream = unzstd.decompressobj() if zstd else zlib.decompressobj()
+    any_window: dict[int, int] = {DecompressionParameter.window_log_max: 31}
+    stream = ZstdDecompressor(options=any_window) if zstd else zlib.decompressobj()
     try:
         while not stream.eof and start < end:
             chunk = data[start : min(start + _CHUNK_BYTES, end)]
             piece = stream.decompress(chunk)
             start += len(chunk) - len(stream.unused_data)
             yield piece, start
-    except (zlib.error, zstandard.ZstdError) as error:
+    except (zlib.error, ZstdError) as error:
         raise ValueError(f"a compressed offload bundle is damaged ({error})") from error

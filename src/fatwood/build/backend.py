@@ -9,7 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import CancelledError
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import pyproject_hooks
 from build import BuildBackendException, BuildException, ProjectBuilder
@@ -19,8 +19,6 @@ from fatwood.diagnose.redact import MASK, redact
 from fatwood.errors import InputError
 from fatwood.processes import started
 from fatwood.recipes.project import read_text
-
-T = TypeVar("T")
 
 _POLL_SECONDS = 0.05
 
@@ -157,7 +155,7 @@ def _shown_gpus(plan: Plan) -> list[dict[str, object]]:
     ]
 
 
-def _calling(hook: Callable[[], T]) -> T:
+def _calling[T](hook: Callable[[], T]) -> T:
     try:
         return hook()
     except BuildBackendException as error:

@@ -27,6 +27,8 @@ PACKAGE = Path(__file__).parents[1]
 _SYSTEM_PREFIXES = tuple(map(Path, ("/", "/usr", "/usr/local")))
 _WORKS_AS_HERE = """
 import bz2, ctypes, json, lzma, os, ssl, sys, sysconfig, zlib
+if sys.version_info >= (3, 14):
+    import compression.zstd
 abi, folders = json.loads(sys.argv[1])
 assert sysconfig.get_config_var("SOABI") == abi and set(folders) <= set(sys.path)
 assert os.path.exists(os.path.join(sysconfig.get_path("include"), "Python.h"))

@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -32,9 +33,11 @@ _TEMPLATE = """\
 
 {tools}
 FROM tools AS builder
+# fatwood's own Python, which may be newer than the one that it builds for.
+RUN python3 -m venv /opt/uv && /opt/uv/bin/pip install --no-cache-dir uv \\
+    && /opt/uv/bin/uv venv --seed --python {own_python} /opt/fatwood
 COPY {context}/requirements.txt /opt/fatwood/
-RUN python3 -m venv /opt/fatwood \\
-    && /opt/fatwood/bin/pip install --no-cache-dir -r /opt/fatwood/requirements.txt
+RUN /opt/fatwood/bin/pip install --no-cache-dir -r /opt/fatwood/requirements.txt
 COPY {context}/{wheel} /opt/fatwood/
 RUN /opt/fatwood/bin/pip install --no-cache-dir --no-deps /opt/fatwood/{wheel}
 ENV FATWOOD_HOME=/var/cache/fatwood/home FATWOOD_CACHE=/var/cache/fatwood/cache
@@ -62,7 +65,7 @@ def export_dockerfile(specs: Sequence[str], settings: Settings, say: Say) -> tup
     target = probe_target(settings.python[0] if settings.python else active_python(os.environ))
     settings = _with_stated_gpus(settings)
     rocm, python = rocm_version(settings, target), target.python_version
-    usual = f"python:{python.major}.{max(python.minor, 11)}-bookworm"
+    usual = f"python:{python.major}.{python.minor}-bookworm"
     base = settings.image or (rocm_image(rocm) if rocm else usual)
     tools = system_stage(base, system_layers(settings, python=True))
     with network_use(offline=settings.offline):
@@ -78,6 +81,7 @@ def export_dockerfile(specs: Sequence[str], settings: Settings, say: Say) -> tup
     text = _TEMPLATE.format(
         mark=contexts.MARK,
         tools=tools,
+        own_python=f"{sys.version_info.major}.{sys.version_info.minor}",
         context=contexts.NAME,
         wheel=contexts.wheel_name(),
         copy=f"COPY {contexts.NAME}/src /src\n" if has_inputs else "",
@@ -154,7 +158,7 @@ def _with_copied_inputs(
 def _command(spec: str, settings: Settings) -> str:
     """In the JSON form, which no shell reads."""
     rows = [
-        ("/opt/fatwood/bin/fatwood", "build", "--native", "--out", "/dist"),
+        ("/opt/fatwood/bin/fatwood", "build", "--native", "--python", "python3", "--out", "/dist"),
         *_options(settings),
         ("--", spec),
     ]

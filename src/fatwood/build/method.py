@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from fatwood.build.container import build_in_container, preview_in_container
 from fatwood.build.pipeline import BuildResult, run_build
@@ -13,8 +12,6 @@ from fatwood.build.settings import Settings
 from fatwood.errors import FatwoodError, RefusedError
 from fatwood.findings import Finding
 from fatwood.toolchain.containers import Runtime, find_runtime
-
-T = TypeVar("T", BuildResult, Preview)
 
 # What only the system can give, and the image has. Compilers and CUDA are downloaded instead.
 _MENDED_BY_AN_IMAGE = frozenset({"python-headers-missing", "missing-tool", "no-rocm-toolkit"})
@@ -28,7 +25,7 @@ def preview_by_best_method(specs: Sequence[str], settings: Settings, watcher: Wa
     return _by_best_method(specs, settings, watcher, preview_build, preview_in_container)
 
 
-def _by_best_method(
+def _by_best_method[T: (BuildResult, Preview)](
     specs: Sequence[str],
     settings: Settings,
     watcher: Watcher,

@@ -7,7 +7,6 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import TypeVar
 
 from fatwood.artifacts.verify import verify_wheel
 from fatwood.artifacts.wheel import label_wheel
@@ -34,8 +33,7 @@ from fatwood.findings import Finding, has_error, worst_first
 from fatwood.folders import home_folder
 from fatwood.toolchain.libraries import provision_cmake
 from fatwood.toolchain.provision import provision_toolchain
-
-T = TypeVar("T")
+lazy from fatwood.toolchain.manylinux import tag_manylinux
 
 _PROGRESS_SECONDS = 0.25
 
@@ -89,7 +87,7 @@ def checked_findings(plans: Sequence[Plan]) -> tuple[Finding, ...]:
     return findings
 
 
-def for_each_plan(
+def for_each_plan[T](
     plans: Sequence[Plan], engine: Engine, watcher: Watcher, work: Callable[[Compilation], T]
 ) -> list[T | FatwoodError]:
     """Provision each plan, then work on them side by side. One failure does not stop the others."""
@@ -195,7 +193,6 @@ def _package(build: Compilation, raw: Path, described: Mapping[str, object]) -> 
     )
     if not plan.settings.manylinux:
         return wheel
-    from fatwood.toolchain.manylinux import tag_manylinux  # auditwheel is slow to import.
 
     return tag_manylinux(wheel, build.folder / "manylinux")
 

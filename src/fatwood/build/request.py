@@ -3,7 +3,6 @@
 import functools
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from fatwood.artifacts.packages.assemble import check_tools, choose_layout
 from fatwood.build.repeat import repeated_request
@@ -13,11 +12,10 @@ from fatwood.build.settings import Settings
 from fatwood.errors import InputError, RefusedError
 from fatwood.machine.network import network_use
 
-T = TypeVar("T")
-Entry = Callable[[Sequence[str], Settings, Watcher], T]
+type Entry[T] = Callable[[Sequence[str], Settings, Watcher], T]
 
 
-def takes_request(entry: Entry[T]) -> Entry[T]:
+def takes_request[T](entry: Entry[T]) -> Entry[T]:
     """Heed `--offline` and a sandbox, read a manifest, and refuse a format that cannot be made."""
 
     @functools.wraps(entry)

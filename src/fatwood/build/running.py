@@ -77,7 +77,7 @@ def _store(settings: Settings, report: Report) -> Store:
     return SharedStore(cache_folder(), url, report, writes=writes)
 
 
-def _cluster(address: str, report: Report) -> "Cluster":
+def _cluster(address: str, report: Report) -> Cluster:
     match = _ADDRESS.fullmatch(address.strip())
     if not match or not 0 < (port := int(match[2] or _DASK_PORT)) < 2**16:
         fix = "Give it as `dask scheduler` prints it, such as `tcp://head:8786`."

@@ -57,7 +57,7 @@ def offers_cpu_build(setup: str) -> bool:
     """Whether setup.py chooses between CppExtension and CUDAExtension for one library."""
     try:
         nodes = list(ast.walk(ast.parse(setup)))
-    except (SyntaxError, ValueError):
+    except SyntaxError, ValueError:
         return False
     calls = [node for node in nodes if isinstance(node, ast.Call)]
     cpu, gpu = (

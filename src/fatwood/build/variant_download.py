@@ -29,6 +29,7 @@ from fatwood.findings import Finding, facts, has_error
 from fatwood.machine.gpus import probe_driver
 from fatwood.recipes.archives import archive_root, extract
 from fatwood.recipes.git import without_password
+lazy from fatwood.recipes.resumable import downloaded
 
 _PYTORCH_SITE = "https://download.pytorch.org/libtorch"
 
@@ -124,8 +125,6 @@ def _version_in(tree: Path) -> str:
 def _fetch(
     download: Download, folder: Path, say: Say, offline: bool
 ) -> tuple[Path, tuple[Finding, ...]]:
-    from fatwood.recipes.resumable import downloaded  # Its HTTP client is slow to import.
-
     if offline:
         summary = f"libtorch {download.prebuilt} is not here, and fatwood is offline"
         raise InputError.of("not-fetched", summary, "Unset `FATWOOD_OFFLINE` for this command.")

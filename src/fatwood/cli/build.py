@@ -3,16 +3,17 @@
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from fatwood.cli import options
 from fatwood.cli.output import JsonFlag, print_findings, print_json, print_rows, reporting_errors
-
-if TYPE_CHECKING:
-    from fatwood.build.pipeline import BuildResult
-    from fatwood.build.preview import Preview
+lazy from fatwood.build.method import build_by_best_method, preview_by_best_method
+lazy from fatwood.build.pipeline import BuildResult
+lazy from fatwood.build.preview import Preview
+lazy from fatwood.cli.progress import format_duration, summary_line, watching
+lazy from fatwood.machine.resources import format_size
 
 NO_RESULT = {
     "artifacts": [],
@@ -73,9 +74,6 @@ def build(
     as_json: JsonFlag = False,
 ) -> None:
     """Build extensions, torch or libtorch, and verify the result."""
-    from fatwood.build.method import build_by_best_method, preview_by_best_method
-    from fatwood.cli.progress import watching
-
     with reporting_errors(as_json, NO_RESULT):
         settings = options.settings_from(context)
         with watching() as watcher:
@@ -90,9 +88,7 @@ def build(
         raise typer.Exit(result.error.exit_status if result.error else 0)
 
 
-def print_result(result: "BuildResult", as_json: bool, more: Mapping[str, object] = {}) -> None:
-    from fatwood.cli.progress import summary_line
-
+def print_result(result: BuildResult, as_json: bool, more: Mapping[str, object] = {}) -> None:
     if as_json:
         fields = {name: getattr(result, name) for name in NO_RESULT}
         print_json(result.findings, fields | {"steps": asdict(result.steps), **more})
@@ -109,10 +105,7 @@ def print_result(result: "BuildResult", as_json: bool, more: Mapping[str, object
         print(path)
 
 
-def print_preview(preview: "Preview", as_json: bool) -> None:
-    from fatwood.cli.progress import format_duration
-    from fatwood.machine.resources import format_size
-
+def print_preview(preview: Preview, as_json: bool) -> None:
     estimate, limits = preview.estimate, preview.limits
     if as_json:
         fields = {name: value for name, value in asdict(preview).items() if name != "findings"}

@@ -6,6 +6,8 @@ from typing import Annotated
 import typer
 
 from fatwood.cli.output import JsonFlag, print_json, print_rows, reporting_errors
+lazy from fatwood.build.cache import cache_info, clear_cache, prune_cache
+lazy from fatwood.machine.resources import format_size, parse_size
 
 app = typer.Typer(
     help="Show, prune or clear the cache.", no_args_is_help=True, rich_markup_mode=None
@@ -27,9 +29,6 @@ def prune(
     as_json: JsonFlag = False,
 ) -> None:
     """Remove the entries used longest ago, and what killed builds left behind."""
-    from fatwood.build.cache import prune_cache
-    from fatwood.machine.resources import parse_size
-
     with reporting_errors(as_json):
         _print_state(as_json, prune_cache(parse_size(size) if size else None))
 
@@ -37,16 +36,11 @@ def prune(
 @app.command()
 def clear(as_json: JsonFlag = False) -> None:
     """Remove all entries and logs. Toolchains and environments stay."""
-    from fatwood.build.cache import clear_cache
-
     with reporting_errors(as_json):
         _print_state(as_json, clear_cache())
 
 
 def _print_state(as_json: bool, freed_bytes: int | None) -> None:
-    from fatwood.build.cache import cache_info
-    from fatwood.machine.resources import format_size
-
     state = cache_info()
     if as_json:
         print_json(

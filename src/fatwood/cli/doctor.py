@@ -3,16 +3,15 @@
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from fatwood.cli.output import JsonFlag, print_findings, print_json, print_rows, reporting_errors
 from fatwood.findings import has_error
-
-if TYPE_CHECKING:
-    from fatwood.build.doctor import Checkup, ExtensionHealth
-    from fatwood.machine.target import Torch
+lazy from fatwood.build.doctor import Checkup, ExtensionHealth, run_doctor
+lazy from fatwood.machine.resources import format_size
+lazy from fatwood.machine.target import Torch
 
 _LOADS = {True: "loads", False: "does not load", None: "not tried"}
 
@@ -30,8 +29,6 @@ def doctor(
 ) -> None:
     """Check this machine, its toolchains and its installed extensions."""
     with reporting_errors(as_json):
-        from fatwood.build.doctor import run_doctor
-
         checkup = run_doctor(python)
     if as_json:
         print_json(checkup.findings, _fields(checkup))
@@ -41,7 +38,7 @@ def doctor(
     raise typer.Exit(int(has_error(checkup.findings)))
 
 
-def _fields(checkup: "Checkup") -> dict[str, Any]:
+def _fields(checkup: Checkup) -> dict[str, Any]:
     driver, target = checkup.driver, checkup.target
     return {
         "gpus": [asdict(gpu) | {"arch": str(gpu.arch)} for gpu in checkup.gpus],
@@ -56,9 +53,7 @@ def _fields(checkup: "Checkup") -> dict[str, Any]:
     }
 
 
-def _rows(checkup: "Checkup") -> Iterator[tuple[str, str]]:
-    from fatwood.machine.resources import format_size
-
+def _rows(checkup: Checkup) -> Iterator[tuple[str, str]]:
     driver, target, resources = checkup.driver, checkup.target, checkup.resources
     yield from _listed(
         "GPUs", [f"{g.name} ({g.arch}, {format_size(g.memory_bytes)})" for g in checkup.gpus]
@@ -78,11 +73,11 @@ def _listed(label: str, values: Sequence[str]) -> list[tuple[str, str]]:
     return [(label, value) for value in values or ["none"]]
 
 
-def _describe_torch(torch: "Torch") -> str:
+def _describe_torch(torch: Torch) -> str:
     vendor = f"CUDA {torch.cuda}" if torch.cuda else f"HIP {torch.hip}" if torch.hip else "CPU"
     return f"{torch.version} ({vendor}, {'' if torch.cxx11_abi else 'pre-'}C++11 string ABI)"
 
 
-def _describe_extension(extension: "ExtensionHealth") -> str:
+def _describe_extension(extension: ExtensionHealth) -> str:
     code = " ".join([*extension.archs, *extension.ptx]) or "no GPU code"
     return f"{extension.name} {extension.version}: {_LOADS[extension.loads]}; {code}"

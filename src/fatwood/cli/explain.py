@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from fatwood.cli.output import JsonFlag, print_findings, print_json, reporting_errors
+lazy from fatwood.diagnose.explain import explain_log
 
 
 def explain(
@@ -17,8 +18,6 @@ def explain(
     as_json: JsonFlag = False,
 ) -> None:
     """Name the cause of a failed build or import, and the fix."""
-    from fatwood.diagnose.explain import explain_log
-
     with reporting_errors(as_json):
         findings = explain_log(sys.stdin.buffer if log == "-" else Path(log))
     if as_json:

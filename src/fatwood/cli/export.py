@@ -7,6 +7,9 @@ import typer
 
 from fatwood.cli import options
 from fatwood.cli.output import JsonFlag, print_findings, print_json, reporting_errors
+lazy from fatwood.artifacts.wheelhouse import write_index
+lazy from fatwood.build.export.export import export
+lazy from fatwood.cli.progress import say
 
 app = typer.Typer(
     help="Write a distribution's own recipe, or a package index.", no_args_is_help=True
@@ -45,9 +48,6 @@ def _export(
     ] = None,
     as_json: JsonFlag = False,
 ) -> None:
-    from fatwood.build.export.export import export
-    from fatwood.cli.progress import say
-
     with reporting_errors(as_json, {"artifacts": []}):
         written = export(str(context.info_name), spec, options.settings_from(context), say)
     if as_json:
@@ -68,8 +68,6 @@ def index(
     as_json: JsonFlag = False,
 ) -> None:
     """Write the package index in DIR/simple anew, as each build does."""
-    from fatwood.artifacts.wheelhouse import write_index
-
     with reporting_errors(as_json, {"artifacts": []}):
         written = write_index(folder.absolute())
     if as_json:

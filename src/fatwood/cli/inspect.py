@@ -5,15 +5,14 @@ import sys
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from fatwood.cli.output import JsonFlag, print_findings, print_json, print_rows, reporting_errors
 from fatwood.findings import has_error
-
-if TYPE_CHECKING:
-    from fatwood.artifacts.inspect import Inspection
+lazy from fatwood.artifacts.inspect import Inspection, inspect_file
+lazy from fatwood.machine.resources import format_size
 
 _STRING_ABIS = {True: "C++11", False: "pre-C++11", None: ""}
 
@@ -42,8 +41,6 @@ def inspect(
 ) -> None:
     """Show what a wheel, library or libtorch holds, and whether it runs here."""
     with reporting_errors(as_json, {"archs": [], "ptx": []}):
-        from fatwood.artifacts.inspect import inspect_file
-
         inspection = inspect_file(file, python=python, archs=arch)
     if as_json:
         print_json(inspection.findings, asdict(inspection))
@@ -53,9 +50,7 @@ def inspect(
     raise typer.Exit(int(has_error(inspection.findings)))
 
 
-def _rows(seen: "Inspection") -> Iterator[tuple[str, str]]:
-    from fatwood.machine.resources import format_size
-
+def _rows(seen: Inspection) -> Iterator[tuple[str, str]]:
     yield seen.kind.capitalize(), str(seen.path)
     yield "Tags", ", ".join(seen.tags)
     yield "GPU code", "" if seen.code else "none"

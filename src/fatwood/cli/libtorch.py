@@ -6,7 +6,7 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -15,9 +15,21 @@ from fatwood.cli import options
 from fatwood.cli.output import JsonFlag, print_findings, print_json, print_rows, reporting_errors
 from fatwood.errors import FatwoodError, InputError
 from fatwood.findings import Finding
-
-if TYPE_CHECKING:
-    from fatwood.artifacts.variants import Store, Variant
+lazy from fatwood.artifacts.variant_checks import require_usable
+lazy from fatwood.artifacts.variant_env import variant_assignments
+lazy from fatwood.artifacts.variants import (
+    Store,
+    Variant,
+    active_variant,
+    find_store,
+    find_variant,
+    list_variants,
+    point_at,
+    remove_variant,
+)
+lazy from fatwood.build import variant_download as downloads
+lazy from fatwood.build.variant_build import build_variant, preview_variant
+lazy from fatwood.cli.progress import say, watching
 
 app = typer.Typer(
     help="Build, download and switch between variants of libtorch.",
@@ -35,8 +47,6 @@ Root = Annotated[
 
 
 def _complete(context: typer.Context) -> list[str]:
-    from fatwood.artifacts.variants import list_variants
-
     with contextlib.suppress(FatwoodError, OSError):
         return [variant.name for variant in list_variants(_store(context.params.get("root")))]
     return []
@@ -102,9 +112,6 @@ def build(
     **_: Any,
 ) -> None:
     """Build libtorch from source, verify it, store it and activate it."""
-    from fatwood.build.variant_build import build_variant, preview_variant
-    from fatwood.cli.progress import say, watching
-
     as_json, keep = context.params["as_json"], out is not None
     with reporting_errors(as_json, build_command.NO_RESULT | {"variant": None}):
         if version and torch:
@@ -156,10 +163,6 @@ def download(
     as_json: JsonFlag = False,
 ) -> None:
     """Download a published libtorch, verify it and activate it."""
-    from fatwood.artifacts.variants import point_at
-    from fatwood.build import variant_download as downloads
-    from fatwood.cli.progress import say
-
     with reporting_errors(as_json):
         settings, store = options.settings_from(context), _store(root)
         chosen = downloads.plan_download(settings, mirror, sha256)
@@ -180,8 +183,6 @@ def download(
 @app.command("list")
 def list_(root: Root = None, as_json: JsonFlag = False) -> None:
     """List the variants."""
-    from fatwood.artifacts.variants import list_variants
-
     with reporting_errors(as_json, {"variants": []}):
         store = _store(root)
         variants = list_variants(store)
@@ -197,9 +198,6 @@ def list_(root: Root = None, as_json: JsonFlag = False) -> None:
 @app.command()
 def activate(name: Name, root: Root = None, as_json: JsonFlag = False) -> None:
     """Verify a variant, and make it the active one."""
-    from fatwood.artifacts.variant_checks import require_usable
-    from fatwood.artifacts.variants import find_variant, point_at
-
     with reporting_errors(as_json):
         store = _store(root)
         variant = find_variant(store, name)
@@ -211,8 +209,6 @@ def activate(name: Name, root: Root = None, as_json: JsonFlag = False) -> None:
 @app.command()
 def remove(name: Name, root: Root = None, as_json: JsonFlag = False) -> None:
     """Delete a variant."""
-    from fatwood.artifacts.variants import remove_variant
-
     with reporting_errors(as_json):
         variant = remove_variant(_store(root), name)
     note = Finding("no-active-variant", "note", "It was the active variant, and now none is")
@@ -230,8 +226,6 @@ def info(name: NameOrActive = None, root: Root = None, as_json: JsonFlag = False
 @app.command()
 def env(name: NameOrActive = None, root: Root = None, as_json: JsonFlag = False) -> None:
     """Print shell lines for CMake, tch-rs and flodl, to be read by `eval`."""
-    from fatwood.artifacts.variant_env import variant_assignments
-
     with reporting_errors(as_json):
         variant = _named_or_active(root, name)
         assignments = variant_assignments(variant, os.environ)
@@ -243,26 +237,22 @@ def env(name: NameOrActive = None, root: Root = None, as_json: JsonFlag = False)
         print(assignment.shell_line)
 
 
-def _store(root: Path | None) -> "Store":
-    from fatwood.artifacts.variants import find_store
-
+def _store(root: Path | None) -> Store:
     return find_store(root, os.environ, Path.cwd())
 
 
-def _named_or_active(root: Path | None, name: str | None) -> "Variant":
-    from fatwood.artifacts.variants import active_variant, find_variant
-
+def _named_or_active(root: Path | None, name: str | None) -> Variant:
     return active_variant(_store(root)) if name is None else find_variant(_store(root), name)
 
 
-def _fields(variant: "Variant") -> dict[str, object]:
+def _fields(variant: Variant) -> dict[str, object]:
     """What `.arch` does not state is null."""
     stated: dict[str, object] = {key: variant.facts.get(key) for key in _LABELS}
     stated |= {key: variant.facts.get(key, "").split() for key in ("archs", "features")}
     return {"variant": variant.name, "active": variant.active, "path": variant.path, **stated}
 
 
-def _print_variant(variant: "Variant", findings: Iterable[Finding], as_json: bool) -> None:
+def _print_variant(variant: Variant, findings: Iterable[Finding], as_json: bool) -> None:
     if as_json:
         print_json(findings, _fields(variant))
         return
@@ -272,7 +262,7 @@ def _print_variant(variant: "Variant", findings: Iterable[Finding], as_json: boo
     print_rows([(title, variant.name), *rows, ("Path:", str(variant.path))])
 
 
-def _print_line(line: str, variant: "Variant", findings: Iterable[Finding], as_json: bool) -> None:
+def _print_line(line: str, variant: Variant, findings: Iterable[Finding], as_json: bool) -> None:
     if as_json:
         print_json(findings, _fields(variant))
         return

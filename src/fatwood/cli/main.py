@@ -1,10 +1,11 @@
-"""The `fatwood` command. Each command imports the library late, so that `--help` is quick."""
+"""The `fatwood` command. The commands import the library lazily, so that `--help` is quick."""
 
 import io
 import itertools
 import signal
 import sys
 from typing import Annotated
+lazy from importlib.metadata import version
 
 import typer
 
@@ -42,8 +43,6 @@ frame_commands(app)
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
         print(f"fatwood {version('fatwood')}")
         raise typer.Exit
 

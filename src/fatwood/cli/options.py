@@ -3,12 +3,11 @@
 import os
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 from typer import Context, Option
 
-if TYPE_CHECKING:
-    from fatwood.build.settings import Settings
+lazy from fatwood.build.settings import Settings, load_settings
 
 Many = list[str] | None
 
@@ -72,9 +71,7 @@ FetchOnly = Annotated[bool, Option("--fetch-only", help="Download what the build
 Offline = Annotated[bool, Option("--offline", help="Use only what was downloaded before.")]
 
 
-def settings_from(context: Context) -> "Settings":
-    from fatwood.build.settings import Settings, load_settings
-
+def settings_from(context: Context) -> Settings:
     names = {field.name.removesuffix("_bytes") for field in fields(Settings)}
     flags = {name: value for name, value in context.params.items() if name in names}
     return load_settings(flags, os.environ, Path.cwd())

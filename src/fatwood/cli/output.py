@@ -8,6 +8,8 @@ from dataclasses import asdict
 from typing import Annotated, Any, TextIO
 
 import typer
+lazy from rich.console import Console
+lazy from rich.text import Text
 
 from fatwood.errors import INTERRUPTED, BuildError, FatwoodError
 from fatwood.findings import Finding
@@ -24,9 +26,6 @@ def print_json(findings: Iterable[Finding], fields: Mapping[str, Any] | None = N
 
 def print_findings(findings: Iterable[Finding], file: TextIO | None = None) -> None:
     """Print to `file`, by default stderr."""
-    from rich.console import Console
-    from rich.text import Text
-
     console = Console(file=file or sys.stderr, soft_wrap=True, highlight=False)
     for finding in findings:
         label = (f"{finding.severity}:", f"bold {_COLOURS[finding.severity]}")

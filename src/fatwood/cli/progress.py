@@ -5,6 +5,10 @@ import sys
 import time
 from collections.abc import Iterator
 
+lazy from rich.console import Console
+lazy from rich.progress import BarColumn, SpinnerColumn, TextColumn
+lazy from rich.progress import Progress as Bar
+
 from fatwood.build.running import Watcher
 from fatwood.engine.journal import Progress, Steps
 from fatwood.machine.resources import format_size
@@ -38,9 +42,6 @@ def watching() -> Iterator[Watcher]:
     if not sys.stderr.isatty():
         yield _plain_lines()
         return
-    from rich.console import Console
-    from rich.progress import BarColumn, SpinnerColumn, TextColumn
-    from rich.progress import Progress as Bar
 
     console = Console(stderr=True, highlight=False, markup=False)
     columns = SpinnerColumn(), BarColumn(bar_width=24), TextColumn("{task.description}")

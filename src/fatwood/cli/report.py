@@ -8,6 +8,8 @@ import typer
 
 from fatwood.cli.output import JsonFlag, print_json, reporting_errors
 from fatwood.errors import InputError
+lazy from fatwood.build.history import load_history
+lazy from fatwood.build.report import render_page, render_trace, summarise
 
 
 def report(
@@ -20,9 +22,6 @@ def report(
     as_json: JsonFlag = False,
 ) -> None:
     """Show the last build as a page: timeline, memory, slowest files and cache misses."""
-    from fatwood.build.history import load_history
-    from fatwood.build.report import render_page, render_trace, summarise
-
     with reporting_errors(as_json):
         if trace and trace.resolve() == out.resolve():
             summary = f"The page and the trace would both be `{out}`"

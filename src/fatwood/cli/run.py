@@ -8,6 +8,9 @@ import typer
 
 from fatwood.cli import options
 from fatwood.cli.output import JsonFlag, print_findings, print_json, reporting_errors
+lazy from fatwood.build.command import run_command
+lazy from fatwood.build.sandbox import within_sandbox
+lazy from fatwood.cli.progress import say, summary_line
 
 
 def run(
@@ -30,10 +33,6 @@ def run(
     as_json: JsonFlag = False,
 ) -> None:
     """Run any build (pip, uv, cmake, make) on fatwood's engine."""
-    from fatwood.build.command import run_command
-    from fatwood.build.sandbox import within_sandbox
-    from fatwood.cli.progress import say, summary_line
-
     began = time.monotonic()
     with reporting_errors(as_json), within_sandbox(say):
         settings = options.settings_from(context)

@@ -8,11 +8,10 @@ import lzma
 import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
+from compression import zstd
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, cast
-
-import zstandard
 
 from fatwood.errors import InputError
 
@@ -25,9 +24,7 @@ _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
     b"\x1f\x8b": gzip.open,
     b"\xfd7zXZ": lzma.open,
     b"BZh9": bz2.open,
-    b"\x28\xb5\x2f\xfd": lambda file: zstandard.ZstdDecompressor().stream_reader(
-        file, read_across_frames=True, closefd=False
-    ),
+    b"\x28\xb5\x2f\xfd": zstd.open,
 }
 _ESCAPE = re.compile(rb"\x1b(?:\[[0-9;?]*[A-Za-z]|\][^\x07\x1b\n]{0,500}(?:\x07|\x1b\\)|\(B)")
 # What web pages make of the escape character and of spaces.
@@ -58,7 +55,7 @@ def read_blocks(log: Path | BinaryIO) -> Iterator[bytes]:
             file = io.BufferedReader(cast(io.RawIOBase, log))
             stack.callback(file.detach)
             yield from _gather(_unpack(file))
-    except (OSError, zlib.error, lzma.LZMAError, zstandard.ZstdError) as error:
+    except (OSError, zlib.error, lzma.LZMAError, zstd.ZstdError) as error:
         raise _unreadable(str(error)) from error
 
 
@@ -91,7 +88,7 @@ def unwrap(text: bytes) -> bytes:
     return "".join(pieces).encode()
 
 
-def _unpack(file: "io.BufferedReader[Any]") -> Any:
+def _unpack(file: io.BufferedReader[Any]) -> Any:
     head = file.peek()
     if head.startswith((b"PK\x03\x04", b"\x7fELF")):
         raise _unreadable("it is a zip archive or a binary file")

@@ -12,7 +12,7 @@ import traceback
 from collections.abc import Coroutine, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 from fatwood.engine.calls import Call, Result
 from fatwood.engine.costs import Costs
@@ -27,11 +27,7 @@ from fatwood.engine.store import Store
 from fatwood.engine.tools import Tools
 from fatwood.engine.witness import Files
 from fatwood.findings import Finding
-
-if TYPE_CHECKING:
-    from fatwood.engine.cluster.cluster import Cluster
-
-T = TypeVar("T")
+lazy from fatwood.engine.cluster.cluster import Cluster
 
 _MOST_REMOTE_CALLS = 600  # Each holds a socket, and a process may usually have 1,024 files.
 
@@ -45,7 +41,7 @@ class Engine:
         scratch: Path,
         cores: int,
         memory_bytes: int | None,
-        cluster: "Cluster | None" = None,
+        cluster: Cluster | None = None,
     ) -> None:
         self.cores = self.all_cores = cores  # `all_cores` counts the cluster's too
         self.findings: tuple[Finding, ...] = ()
@@ -112,10 +108,10 @@ class Engine:
 
         return self._call(read())
 
-    def _call(self, coroutine: Coroutine[Any, Any, T]) -> T:
+    def _call[T](self, coroutine: Coroutine[Any, Any, T]) -> T:
         return asyncio.run_coroutine_threadsafe(coroutine, self._loop).result()
 
-    async def _join(self, cluster: "Cluster") -> None:
+    async def _join(self, cluster: Cluster) -> None:
         placement = self.shared.executor.placement
         await self._joined.enter_async_context(cluster.joined(placement))
         self.all_cores = max(self.cores, min(placement.cores, _MOST_REMOTE_CALLS))

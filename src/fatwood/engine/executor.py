@@ -14,7 +14,6 @@ import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from fatwood.engine.calls import Result
 from fatwood.engine.placement import Placement, Places
@@ -23,9 +22,7 @@ from fatwood.engine.steps import Step
 from fatwood.engine.usage import UsageProbe
 from fatwood.machine.resources import probe_resources
 from fatwood.processes import guarded, kill_tree
-
-if TYPE_CHECKING:
-    from fatwood.engine.cluster.cluster import Cluster
+lazy from fatwood.engine.cluster.cluster import Cluster
 
 _LOOK_SECONDS = 0.2
 _TRIES_WHEN_KILLED = 3
@@ -75,7 +72,7 @@ class Executor:
         cores: int,
         memory_limit_bytes: int | None,
         scratch: Path,
-        cluster: "Cluster | None" = None,
+        cluster: Cluster | None = None,
     ) -> None:
         self.scheduler = Scheduler(cores, memory_limit_bytes or probe_resources().memory_bytes)
         self.placement = Placement(self.scheduler)

@@ -39,11 +39,11 @@ class Habit(NamedTuple):
     size_share: float = 0.9  # real bytes for each predicted one, which has a margin
 
     @staticmethod
-    def guess(seconds: float) -> "Habit":
+    def guess(seconds: float) -> Habit:
         """A long compile gathers its memory kernel by kernel. A short one may take it at once."""
         return Habit(climb_share=1 if seconds >= _LONG_SECONDS else 0)
 
-    def towards(self, seen: "Habit") -> "Habit":
+    def towards(self, seen: Habit) -> Habit:
         pairs = zip(self, seen, strict=True)
         return Habit(*(old + (new - old) * _LEARNING_SHARE for old, new in pairs))
 

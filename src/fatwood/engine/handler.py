@@ -68,7 +68,7 @@ class Handler:
         job = self._job(prepared)
         try:
             await self._compile(job, prepared, fetch=False)
-        except (StepFailedError, OutOfMemoryError, NotUnderstoodError, OSError):
+        except StepFailedError, OutOfMemoryError, NotUnderstoodError, OSError:
             pass
         finally:
             job.close()

@@ -36,7 +36,7 @@ class Ticket:
     def claim_bytes(self) -> int:
         return max(self.predict_bytes(), self.least_bytes, self.used_bytes)
 
-    def is_like(self, other: "Ticket") -> bool:
+    def is_like(self, other: Ticket) -> bool:
         return self.kind == other.kind and self.seconds / 3 <= other.seconds <= self.seconds * 3
 
     def give_room(self, used_bytes: int) -> None:

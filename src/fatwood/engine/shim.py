@@ -22,7 +22,7 @@ def main() -> None:
         while block := connection.recv(1 << 20):
             reply += block
         status, output, command = marshal.loads(reply)
-    except (OSError, EOFError):
+    except OSError, EOFError:
         sys.exit("fatwood: this compiler works only during the build that it was made for")
     if command:
         posix.execv(command[0], command)

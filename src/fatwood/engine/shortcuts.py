@@ -15,7 +15,7 @@ class Shortcuts(NamedTuple):
     def trims(self, step: Step) -> bool:
         return self.trims_device if step.variant else self.trims_host
 
-    def after_error(self, step: Step, output: str) -> "Shortcuts | None":
+    def after_error(self, step: Step, output: str) -> Shortcuts | None:
         """None if trimming cannot be to blame. Device code, the costly part, is redone last."""
         if step.tool in (Tool.CUDAFE, Tool.HOST) and self.trims_host:
             return self._replace(trims_host=False, hoists=False, finds_prelude=False)

@@ -46,5 +46,5 @@ class Step:
     def reads_project(self) -> bool:
         return self.is_as_written or self.tool in (Tool.PREPROCESS, Tool.WHOLE, Tool.LINK)
 
-    def follows(self, earlier: "Step") -> bool:
+    def follows(self, earlier: Step) -> bool:
         return not set(self.inputs).isdisjoint(earlier.outputs)

@@ -10,11 +10,11 @@ import os
 import shutil
 import time
 from collections.abc import Iterable, Iterator, Mapping
+from compression import zstd
 from pathlib import Path
-from typing import BinaryIO
+from typing import IO
 
 import msgspec
-import zstandard
 
 from fatwood.folders import appearing
 
@@ -133,9 +133,9 @@ def describe(key: str, note: bytes, files: Mapping[str, Path]) -> Entry:
     return Entry(key, note, {n: (p.stat().st_size, digest_file(p)) for n, p in files.items()})
 
 
-def write_entry(path: Path, entry: Entry, sources: Iterable[BinaryIO]) -> None:
+def write_entry(path: Path, entry: Entry, sources: Iterable[IO[bytes]]) -> None:
     header = msgspec.msgpack.encode(entry)
-    with zstandard.open(path, "wb", zstandard.ZstdCompressor(level=1)) as stream:
+    with zstd.open(path, "wb", level=1) as stream:
         stream.write(len(header).to_bytes(8) + hashlib.sha256(header).digest() + header)
         for source in sources:
             shutil.copyfileobj(source, stream, _BLOCK_BYTES)
@@ -153,7 +153,7 @@ class _DamagedError(Exception):
 
 
 @contextlib.contextmanager
-def _reading(path: Path) -> Iterator[BinaryIO | None]:
+def _reading(path: Path) -> Iterator[zstd.ZstdFile | None]:
     """Damage ends the block quietly, and removes the entry."""
     try:
         file = path.open("rb")
@@ -161,14 +161,14 @@ def _reading(path: Path) -> Iterator[BinaryIO | None]:
         yield None
         return
     try:
-        with zstandard.ZstdDecompressor().stream_reader(file) as stream:
+        with file, zstd.open(file) as stream:
             yield stream
-    except (_DamagedError, zstandard.ZstdError, msgspec.DecodeError):
+    except _DamagedError, EOFError, zstd.ZstdError, msgspec.DecodeError:
         with contextlib.suppress(OSError):
             path.unlink()
 
 
-def _read_header(stream: BinaryIO, key: str) -> Entry:
+def _read_header(stream: zstd.ZstdFile, key: str) -> Entry:
     size, digest = int.from_bytes(stream.read(8)), stream.read(32)
     header = stream.read(min(size, _MAX_HEADER_BYTES))
     if hashlib.sha256(header).digest() != digest:
@@ -179,7 +179,7 @@ def _read_header(stream: BinaryIO, key: str) -> Entry:
     return entry
 
 
-def _copy_verified(stream: BinaryIO, path: Path, size: int, digest: str) -> None:
+def _copy_verified(stream: zstd.ZstdFile, path: Path, size: int, digest: str) -> None:
     hasher = hashlib.sha256()
     with path.open("wb") as file:
         while block := stream.read(min(size, _BLOCK_BYTES)) if size else b"":

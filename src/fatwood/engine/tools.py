@@ -8,7 +8,7 @@ import shlex
 import shutil
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from fatwood.engine import gcc
 from fatwood.engine.calls import NotUnderstoodError, Option
@@ -17,8 +17,6 @@ from fatwood.engine.steps import Step, Tool
 from fatwood.engine.store import digest_of
 from fatwood.engine.witness import Files
 from fatwood.processes import run
-
-T = TypeVar("T")
 
 # The variables through which a compiler's output can change although its options do not.
 COMPILER_VARIABLES = (
@@ -68,7 +66,7 @@ class Tools:
         asking = (program, "--help")
         return option in await self._once(asking, lambda: run(asking).stdout)
 
-    async def _once(self, question: Hashable, answer: Callable[[], T]) -> T:
+    async def _once[T](self, question: Hashable, answer: Callable[[], T]) -> T:
         if question not in self._answers:
             self._answers[question] = asyncio.ensure_future(asyncio.to_thread(answer))
         result: T = await asyncio.shield(self._answers[question])

@@ -56,7 +56,7 @@ class Files:
             signature = (status.st_dev, status.st_ino, status.st_size, status.st_ctime_ns)
             if signature not in self._digests and stat.S_ISREG(status.st_mode):
                 self._digests[signature] = digest_file(path)[:24]
-        except (OSError, ValueError):
+        except OSError, ValueError:
             return None
         return self._digests.get(signature)
 

@@ -69,7 +69,7 @@ class Arch:
         return self.major, self.minor
 
     @property
-    def chip(self) -> "Arch":
+    def chip(self) -> Arch:
         """The GPU that this code is meant for."""
         return replace(self, suffix="", ptx=False)
 
@@ -78,7 +78,7 @@ class Arch:
         """As torch's lists spell it."""
         return str(self) if self.gfx else f"{self.major}.{self.minor}{self.suffix}"
 
-    def runs_on(self, gpu: "Arch") -> bool:
+    def runs_on(self, gpu: Arch) -> bool:
         """Whether this code runs on that GPU. PTX also needs a driver that can compile it."""
         if self.gfx or gpu.gfx:
             members = _GENERIC_MEMBERS.get(self.gfx)

@@ -163,7 +163,8 @@ def _failure(wanted: str, output: str) -> FatwoodError:
         return InputError.of(
             "unknown-package",
             f"The package index has no `{missing[1]}` for this Python and platform",
-            "Check the name and version, and the index that `pip config list` shows.",
+            "Check the name and version, and the index that `pip config list` shows. "
+            "An older release may need an older Python, as in `--python 3.12`.",
             *errors,
         )
     return BuildError.of(

@@ -1,6 +1,6 @@
 """Unpacks tar and zip archives, which can never write outside their folder.
 
-tarfile's own filters would not do: Python has them only from 3.11.4, and not for zip.
+tarfile's own filters would not do, as zipfile has none.
 """
 
 import hashlib
@@ -12,13 +12,11 @@ import tarfile
 import zipfile
 import zlib
 from collections.abc import Iterator
-from contextlib import ExitStack
+from compression import zstd
 from dataclasses import dataclass
 from errno import EEXIST, EINVAL, EISDIR, ELOOP, ENAMETOOLONG, ENOENT, ENOTDIR
 from pathlib import Path, PurePosixPath
 from typing import IO
-
-import zstandard
 
 from fatwood.errors import InputError
 from fatwood.folders import home_folder
@@ -29,7 +27,7 @@ MAX_BYTES = 16 * 2**30
 SUFFIXES = (".zip", ".tar", ".tgz", ".tbz2", ".txz", ".gz", ".bz2", ".xz", ".zst")
 
 _DAMAGE = (
-    *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, zstandard.ZstdError),
+    *(tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, zstd.ZstdError),
     *(EOFError, ValueError, RuntimeError, OverflowError),
 )
 # The system errors that are the archive's fault. Those of gzip and bz2 have no number.
@@ -69,7 +67,7 @@ def extract(archive: Path, into: Path) -> None:
         with archive.open("rb") as file:
             magic = file.read(4)
             file.seek(0)
-            members = _zip_members(file) if magic.startswith(b"PK") else _tar_members(file, magic)
+            members = _zip_members(file) if magic.startswith(b"PK") else _tar_members(file)
             _write_all(members, into.resolve())
     except (*_DAMAGE, OSError) as error:
         if isinstance(error, OSError) and error.errno not in _DAMAGE_NUMBERS:
@@ -114,15 +112,10 @@ def _inside(folder: Path, name: str) -> Path:
     return folder / path
 
 
-def _tar_members(file: IO[bytes], magic: bytes) -> Iterator[_Member]:
-    with ExitStack() as stack:
-        if magic == zstandard.FRAME_HEADER:
-            stream = zstandard.ZstdDecompressor().stream_reader(file, read_across_frames=True)
-            tar = stack.enter_context(tarfile.open(fileobj=stream, mode="r|"))
-        elif tarfile.is_tarfile(file):
-            tar = stack.enter_context(tarfile.open(fileobj=file))
-        else:
-            raise ValueError("it is not a tar or zip archive")
+def _tar_members(file: IO[bytes]) -> Iterator[_Member]:
+    if not tarfile.is_tarfile(file):
+        raise ValueError("it is not a tar or zip archive")
+    with tarfile.open(fileobj=file) as tar:
         for info in tar:
             if info.isreg():
                 yield _Member(info.name, stat.S_IFREG | info.mode, info.size, tar.extractfile(info))

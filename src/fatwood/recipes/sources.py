@@ -20,6 +20,7 @@ from fatwood.recipes.digest import hash_tree
 from fatwood.recipes.git import clone, without_password
 from fatwood.recipes.project import is_project, read_identity, require_project
 from fatwood.recipes.trees import Tree, copy_tree, list_folder, list_whole
+lazy from fatwood.recipes.downloads import fetch_archive, fetch_sdist
 
 Say = Callable[[str], None]
 
@@ -56,7 +57,6 @@ def fetch_source(spec: str, say: Say, python_version: Version | None = None) -> 
     spelled_as_path = "/" in spec or spec.startswith((".", "~")) or spec.endswith(SUFFIXES)
     if spelled_as_path or spec.endswith(".whl") or (os.path.isdir(spec) and is_project(path)):
         return _from_path(path)
-    from fatwood.recipes.downloads import fetch_sdist  # Its HTTP client is slow to import.
 
     requirement = parse_requirement(spec)
     if requirement.url:
@@ -132,7 +132,6 @@ def _from_url(url: str, say: Say) -> Source:
         return _from_path(Path(unquote(parts.path)), subdirectory)
     if parts.scheme not in ("http", "https", "file"):
         raise _bad_url(url)
-    from fatwood.recipes.downloads import fetch_archive
 
     origin = _public(f"{parts.scheme}://{parts.netloc}{parts.path}")
     return _from_archive(fetch_archive(url, say), origin, subdirectory)

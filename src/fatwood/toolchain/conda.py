@@ -6,6 +6,9 @@ import platform
 from collections.abc import Sequence
 from pathlib import Path
 
+lazy import rattler
+lazy from rattler.exceptions import SolverError
+
 from fatwood.diagnose.redact import redact
 from fatwood.errors import BuildError
 from fatwood.folders import home_folder
@@ -21,8 +24,6 @@ def install_conda_packages(
 ) -> None:
     """rattler checks each archive against the SHA-256 in the channel's index."""
     require_network(", ".join(specs))
-    import rattler  # It is large, and only a download needs it.
-    from rattler.exceptions import SolverError
 
     cache = home_folder() / "downloads/conda"
 

@@ -9,6 +9,9 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+lazy from auditwheel.error import NonPlatformWheelError
+lazy from auditwheel.wheel_abi import analyze_wheel_abi
+
 from fatwood.artifacts.wheelfile import open_wheel
 from fatwood.errors import BuildError
 from fatwood.findings import Finding, facts
@@ -54,8 +57,6 @@ def tag_manylinux(wheel: Path, out_dir: Path) -> Path:
 
 def _check(wheel: Path, tag: str) -> Iterator[Finding]:
     # `auditwheel repair` would bundle what we refuse, and `show` cannot exclude torch.
-    from auditwheel.error import NonPlatformWheelError
-    from auditwheel.wheel_abi import analyze_wheel_abi
 
     def problem(kind: str, text: str, fix: str, *evidence: str) -> Finding:
         summary = f"{wheel.name} does not meet {_POLICY}: {text}"

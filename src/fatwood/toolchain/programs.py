@@ -4,13 +4,10 @@ import os
 import subprocess
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import TypeVar
 
 from fatwood.errors import BuildError, RefusedError
 from fatwood.findings import Finding
 from fatwood.processes import Argv, run
-
-T = TypeVar("T")
 
 WRAPPERS = frozenset({"ccache", "sccache", "distcc", "icecc", "buildcache"})
 
@@ -32,7 +29,7 @@ def ask(argv: Argv, environ: Mapping[str, str], stdin: str = "") -> str:
     """All that a program prints; empty if it cannot start or hangs."""
     try:
         done = run(argv, env={**environ, "LC_ALL": "C"}, stdin=stdin, timeout_seconds=60)
-    except (OSError, subprocess.TimeoutExpired):
+    except OSError, subprocess.TimeoutExpired:
         return ""
     return done.stdout + done.stderr
 
@@ -50,7 +47,7 @@ def run_or_raise(argv: Argv, stdin: str = "") -> str:
     return done.stdout
 
 
-def probe_pin(
+def probe_pin[T](
     probe: Callable[[Mapping[str, str]], T | None], environ: Mapping[str, str]
 ) -> tuple[tuple[T, ...], tuple[Finding, ...]]:
     """A broken pin is an error. Going on without it lets the other problems show too."""

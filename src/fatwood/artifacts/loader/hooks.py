@@ -95,7 +95,8 @@ def _redirect_finders(places: Mapping[str, str | None]) -> None:
         place = by_folder[os.path.realpath(finder.path)]
         if place and place.endswith(".py"):  # It may look for data beside its `__file__`.
             usual = os.path.join(finder.path, os.path.basename(place))
-            return spec_from_file_location(name, usual, loader=SourceFileLoader(name, place))
+            loader: Any = SourceFileLoader(name, place)
+            return spec_from_file_location(name, usual, loader=loader)
         return spec_from_file_location(name, place) if place else None
 
     setattr(FileFinder, "find_spec", find_chosen)  # noqa: B010

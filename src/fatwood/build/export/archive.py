@@ -28,7 +28,7 @@ class Archive:
     top: str  # the one folder that it holds
     file: Path | None  # None if it could not be downloaded
 
-    def versioned(self, version: str, variable: str) -> "Archive":
+    def versioned(self, version: str, variable: str) -> Archive:
         """With a variable for the version, so that the next release needs only a new number."""
         number = re.compile(rf"(?<![\d.]){re.escape(version)}(?!\.?\d)")
         name, url, top = (number.sub(variable, text) for text in (self.name, self.url, self.top))

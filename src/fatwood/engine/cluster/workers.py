@@ -3,15 +3,12 @@
 import asyncio
 import time
 from collections.abc import Awaitable
-from typing import TypeVar
 
 from fatwood.engine.cluster.link import Link, LostError, Sighting
 from fatwood.engine.cluster.on_worker import Receipt
 from fatwood.engine.cluster.parcels import Parcel
 from fatwood.engine.scheduler import Scheduler, Ticket
 from fatwood.engine.steps import Tool
-
-T = TypeVar("T")
 
 _SILENT_SECONDS = 30  # Dask itself waits five minutes for a heartbeat.
 _UNLIMITED_BYTES = 2**50
@@ -60,7 +57,7 @@ class Worker(Scheduler):
         )
         return receipt
 
-    async def _while_there(self, work: Awaitable[T]) -> T:
+    async def _while_there[T](self, work: Awaitable[T]) -> T:
         """Dask would keep a task waiting until a worker with that address comes back."""
         working, leaving = asyncio.ensure_future(work), asyncio.ensure_future(self.gone.wait())
         try:

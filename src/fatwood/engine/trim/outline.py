@@ -32,7 +32,7 @@ class Declaration(msgspec.Struct, array_like=True, gc=False):
     operands: tuple[TypeName, ...] = ()  # like types, unless something converts to them
     mentions: str = ""
     sees_everything: bool = False  # its mentions count in every namespace
-    members: "tuple[Declaration, ...]" = ()
+    members: tuple[Declaration, ...] = ()
     body: int = 0  # where the body begins, if it is a function that only the host can run
     body_mentions: str = ""
     block: str = ""  # for a namespace, its path; "extern" for a linkage block
