@@ -26,7 +26,7 @@ class Cluster:
         self._address, self._report = address, report
         self._workers: dict[str, Worker] = {}
         self._packer = Packer()
-        self._was_reached = self._had_workers = False
+        self._was_reached = self._had_workers = self._is_over = False
         self._placed_at = 0.0
 
     @contextlib.asynccontextmanager
@@ -38,6 +38,7 @@ class Cluster:
             await looked.wait()
             yield
         finally:
+            self._is_over = True  # Dask may swallow the cancellation.
             following.cancel()
             await asyncio.gather(following, return_exceptions=True)
             if self._was_reached and not self._had_workers:
@@ -52,26 +53,28 @@ class Cluster:
         return Trip(step, ticket, folder, placement, self._packer, self._report)
 
     async def _follow(self, placement: Placement, looked: asyncio.Event) -> None:
-        while True:
+        while not self._is_over:
             try:
                 async with connected(self._address) as link:
-                    try:
-                        while True:
-                            await self._look(link)
-                            self._place_on(placement)
-                            looked.set()
-                            await asyncio.sleep(_LOOK_SECONDS)
-                    except asyncio.CancelledError:
-                        if not link.is_open:  # The build ended before the next look could tell.
-                            self._report(self._out_of_reach(ConnectionError()))
-                        raise
-                    finally:
-                        self._drop(*self._workers)
-                        self._place_on(placement)
+                    await self._watch(link, placement, looked)
             except Exception as error:  # Dask's errors share no base class.
                 self._report(self._out_of_reach(error))
             looked.set()
-            await asyncio.sleep(_RETRY_SECONDS)
+            if not self._is_over:
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    async def _watch(self, link: Link, placement: Placement, looked: asyncio.Event) -> None:
+        try:
+            while not self._is_over:
+                await self._look(link)
+                self._place_on(placement)
+                looked.set()
+                await asyncio.sleep(_LOOK_SECONDS)
+        finally:
+            if not link.is_open:  # Now, as the build may end before the link is closed.
+                self._report(self._out_of_reach(ConnectionError()))
+            self._drop(*self._workers)
+            self._place_on(placement)
 
     async def _look(self, link: Link) -> None:
         sightings = await link.workers()
