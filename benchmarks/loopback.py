@@ -95,8 +95,9 @@ def s3_server(folder: Path) -> Iterator[dict[str, str]]:
     try:
         with _serving(argv, folder, None, "Start Seaweed S3 API Server"):
             s3_files(env).makedirs(BUCKET, exist_ok=True)
-            # Its first write makes its volumes, which takes longer than a build waits.
-            s3_files(env).pipe_file(f"{BUCKET}/ready", b"yes" * 1000)
+            # One of its first writes takes 15 s, which is longer than a build waits.
+            for number in range(8):
+                s3_files(env).put_file(str(folder / "s3.json"), f"{BUCKET}/ready/{number}")
             yield env
     finally:
         for part in parts:  # No option moves these.
