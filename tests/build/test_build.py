@@ -43,7 +43,7 @@ def edit(path, old, new):
 def test_repairs_labels_and_reuse(build, project, tmp_path):
     before = sorted(project.rglob("*"))
     first = build(project, FATWOOD_CACHE=tmp_path / "cache")
-    assert first.wheel.name.startswith("plain-1.0+cu130.torch2.16.0.sm90-")
+    assert first.wheel.name.startswith("plain-1.0+cu132.torch2.16.0.sm90-")
     assert sorted(project.rglob("*")) == before
     repairs = {"prebuilt-download-prevented", "target-gpus-shown", "architectures-replaced"}
     assert repairs | {"cxx-standard-too-low", "check-skipped"} <= set(first.kinds)

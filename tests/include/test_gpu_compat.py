@@ -87,7 +87,8 @@ def test_it_compiles_with_nvcc(include, target, toolchain, tmp_path):
 
 
 @pytest.mark.slow
-def test_it_compiles_with_hipcc(include, rocm_flags, tmp_path):
+def test_it_compiles_with_hipcc(include, rocm_flags, tmp_path, monkeypatch):
+    monkeypatch.setenv("ROCM_PATH", str(provision_rocm()))
     compiler = [
         provision_rocm() / "bin/hipcc",
         "-std=c++20",

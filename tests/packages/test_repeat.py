@@ -24,6 +24,9 @@ def released(tiny, target, tmp_path):
     """Repeats what fatwood 0.1.0 wrote for `./tiny --cpu --patch two.patch --env MODE=fast`."""
     manifest = json.loads(Path(__file__).with_name("released-manifest.json").read_bytes())
     manifest["python"]["abi"] = sysconfig.get_config_var("SOABI")
+    torch = target.torch  # The recorded one has no wheel for this Python.
+    manifest["torch"] |= {"version": str(torch.version), "commit": torch.git_commit}
+    manifest["torch"]["cuda"] = str(torch.cuda)
 
     def repeat(*arguments, encoding="utf-8", **changes):
         path = tmp_path / "fatwood.json"

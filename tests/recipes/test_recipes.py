@@ -113,7 +113,7 @@ def test_the_suggested_change_passes_and_none_is_smaller(features, on):
     [
         ("name = 'e'", "format = 1"),
         (HEAD + "smoke_test = ''", "Did you mean `smoke-test`"),
-        (HEAD + "smoke-test = 'import'", "invalid syntax"),
+        (HEAD + "smoke-test = 'import'", "after 'import'"),
         (HEAD + "versions = '2.1'", "specifier"),
         (HEAD + "patches = ['absent.patch']", "missing patch"),
         (HEAD + "archs = { min = 'old', reason = 'r' }", "$.archs"),

@@ -24,7 +24,7 @@ _FOR_COMPILING = ("include/torch", "share/cmake/Torch/TorchConfig.cmake")
 _LOAD = """
 import ctypes, os, sys
 try:
-    ctypes.CDLL(sys.stdin.buffer.read(), os.RTLD_NOW)
+    ctypes.CDLL(os.fsdecode(sys.stdin.buffer.read()), os.RTLD_NOW)
 except OSError as error:
     sys.exit(f"ImportError: {error}")
 """
