@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from packaging.version import Version
 
-from fatwood.build.settings import Settings, load_settings
+from fatwood.build.settings import Settings, load_settings, parse_epoch
 from fatwood.errors import InputError
 from fatwood.machine.arch import Arch
 
@@ -122,6 +122,17 @@ def test_errors(load, case, expected):
         load(**case)
     assert expected in repr(caught.value.findings)
     assert "hunter2" not in repr(caught.value.findings)
+
+
+def test_a_prefix_has_one_root(load):
+    assert str(load({"prefix": "//usr//local/"}).prefix) == "/usr/local"
+
+
+def test_the_epoch_is_one_that_every_format_can_hold():
+    assert [parse_epoch({"SOURCE_DATE_EPOCH": text}) for text in ("", "0", "17")] == [None, 0, 17]
+    for text in ("9" * 19, str(2**32), "-1", "today"):
+        with pytest.raises(InputError):
+            parse_epoch({"SOURCE_DATE_EPOCH": text})
 
 
 scalars = st.text() | st.integers() | st.floats() | st.booleans()

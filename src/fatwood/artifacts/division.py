@@ -1,6 +1,5 @@
 """Which files of a package are the same for every GPU architecture, and which are not."""
 
-import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -8,6 +7,7 @@ from pathlib import Path, PurePosixPath
 from fatwood.artifacts.activation import outermost_package
 from fatwood.artifacts.binary import ELF_MAGIC, Binary
 from fatwood.artifacts.contents import read_folder_binaries
+from fatwood.artifacts.files import file_digest
 from fatwood.artifacts.wheelfile import dist_info_folder, open_wheel, unpack_wheel
 from fatwood.errors import BuildError
 from fatwood.findings import Finding, facts
@@ -109,8 +109,3 @@ def _check_unlike(files: Mapping[str, Path]) -> Iterator[Finding]:
 def _is_code(path: Path) -> bool:
     with path.open("rb") as file:
         return path.suffix in _CODE_SUFFIXES or file.read(len(ELF_MAGIC)) == ELF_MAGIC
-
-
-def file_digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

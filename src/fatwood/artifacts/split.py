@@ -15,7 +15,8 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from fatwood.artifacts.activation import loader_files, loader_package
-from fatwood.artifacts.division import Division, Unpacked, divide, file_digest, unpack
+from fatwood.artifacts.division import Division, Unpacked, divide, unpack
+from fatwood.artifacts.files import file_digest
 from fatwood.artifacts.loader.choice import BASE_FILE, BUILD_FILE, CPU, Base, Build
 from fatwood.artifacts.sbom import SBOM_NAME, Bundled, sbom
 from fatwood.artifacts.wheel import (

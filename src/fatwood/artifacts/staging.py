@@ -4,12 +4,12 @@ import json
 import os
 import re
 import shutil
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 
 from filelock import FileLock
 
+from fatwood.artifacts.files import replacing
 from fatwood.errors import InputError
 from fatwood.folders import appearing, cache_folder
 from fatwood.machine.kept import short_key
@@ -45,17 +45,12 @@ def stage(
 
 def replace_folder(staged: Path, folder: Path, inner: PurePosixPath) -> None:
     """Put `staged` at `inner` in `folder`, which only ever replaces an earlier build."""
-    with (
-        FileLock(cache_folder() / "fatwood-work" / f"{short_key(folder)}.lock"),
-        tempfile.TemporaryDirectory(".partial", ".", folder.parent) as work,
-    ):
+    with FileLock(cache_folder() / "fatwood-work" / f"{short_key(folder)}.lock"):
         if os.path.lexists(folder) and not any(folder.glob(f"**/{MANIFEST}")):
             summary = f"{folder} exists, and fatwood did not make it"
             raise InputError.of("bad-setting", summary, "Move it away, or name another `--out`.")
-        shutil.copytree(staged, Path(work, "new", inner), symlinks=True)
-        if os.path.lexists(folder):
-            folder.rename(Path(work, "old"))
-        Path(work, "new").rename(folder)
+        with replacing(folder) as new:
+            shutil.copytree(staged, new / inner, symlinks=True, dirs_exist_ok=True)
 
 
 def install_over(staged: Path, prefix: Path) -> None:

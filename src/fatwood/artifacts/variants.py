@@ -10,13 +10,12 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from fatwood.artifacts.files import read_text
 from fatwood.errors import FatwoodError, InputError, did_you_mean
 from fatwood.folders import appearing, home_folder
 
 ARCH_FORMAT = 1  # of the keys in `.arch` that are fatwood's own
 GROUPS = ("builds", "precompiled")
-
-_MAX_TEXT_CHARACTERS = 2**20
 
 
 @dataclass(frozen=True)
@@ -138,14 +137,6 @@ def write_arch_file(tree: Path, facts: Mapping[str, str]) -> None:
 def parse_arch_file(text: str) -> dict[str, str]:
     pairs = (line.partition("=") for line in text.splitlines())
     return {key.strip(): value.strip() for key, equals, value in pairs if equals}
-
-
-def read_text(path: Path) -> str:
-    """One of the store's small files; empty if there is none."""
-    if not path.is_file():
-        return ""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return file.read(_MAX_TEXT_CHARACTERS)
 
 
 def _is_project(folder: Path) -> bool:

@@ -1,6 +1,5 @@
 """Keeps a static package index (PEP 503) beside the wheels of a folder."""
 
-import hashlib
 import html
 from collections import defaultdict
 from collections.abc import Collection, Iterable
@@ -12,6 +11,7 @@ from filelock import FileLock
 from packaging.metadata import parse_email
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 
+from fatwood.artifacts.files import file_digest
 from fatwood.artifacts.wheelfile import open_wheel, read_dist_info
 from fatwood.errors import InputError
 from fatwood.folders import appearing
@@ -69,8 +69,7 @@ def _link(wheel: Path) -> str | None:
             )
     except InputError:
         return None
-    with wheel.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    digest = file_digest(wheel)
     needs = f' data-requires-python="{html.escape(python)}"' if python else ""
     return (
         f'<a href="../../{quote(wheel.name)}#sha256={digest}"{needs}>{html.escape(wheel.name)}</a>'

@@ -19,6 +19,7 @@ from fatwood.artifacts.packages.model import Stamp, parse_packager
 from fatwood.artifacts.wheelhouse import write_index
 from fatwood.build.manifest import local_label
 from fatwood.build.plan import Plan, Say
+from fatwood.build.settings import parse_epoch
 from fatwood.errors import InputError
 from fatwood.findings import Finding
 from fatwood.folders import appearing
@@ -77,8 +78,8 @@ def copy_out(files: Sequence[Path], out: Path) -> tuple[Path, ...]:
 
 
 def stamp_of(environ: Mapping[str, str]) -> Stamp:
-    epoch = environ.get("SOURCE_DATE_EPOCH", "")
-    return Stamp(parse_packager(environ), int(epoch) if epoch.isdecimal() else int(time.time()))
+    epoch = parse_epoch(environ)
+    return Stamp(parse_packager(environ), int(time.time()) if epoch is None else epoch)
 
 
 def _index(out: Path, wheels: Sequence[Path]) -> tuple[Finding, ...]:

@@ -4,7 +4,6 @@ import contextlib
 import importlib.metadata
 import os
 import shutil
-import tempfile
 import zipfile
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,6 +12,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 
+from fatwood.artifacts.files import replacing
 from fatwood.build.container_python import PACKAGE
 from fatwood.errors import InputError
 from fatwood.processes import run
@@ -36,17 +36,11 @@ def require_replaceable(dockerfile: Path, context: Path) -> None:
 @contextlib.contextmanager
 def writing(context: Path) -> Iterator[Path]:
     """A folder for the inputs, which replaces `context` only when the block has ended well."""
-    context.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(".partial", ".", context.parent) as work:
-        folder = Path(work, "new")
-        folder.mkdir()
+    with replacing(context) as folder:
         yield folder
         lines = "".join(f"{line}\n" for line in (MARK, *_pins()))
         (folder / "requirements.txt").write_text(lines, encoding="utf-8")
         _write_own_wheel(folder / wheel_name())
-        if os.path.lexists(context):
-            context.rename(Path(work, "old"))
-        folder.rename(context)
 
 
 def add_source(source: Source, named: Path, context: Path) -> Path:

@@ -23,7 +23,7 @@ from fatwood.build.plan import Plan, Say, make_plans, require_linux
 from fatwood.build.repeat import check_repeat, check_surroundings, remember_places
 from fatwood.build.request import takes_request
 from fatwood.build.running import Watcher, running_engine
-from fatwood.build.settings import Settings
+from fatwood.build.settings import Settings, parse_epoch
 from fatwood.build.split import join_outcomes, split_plans
 from fatwood.build.workspace import new_log
 from fatwood.engine.engine import Engine
@@ -179,7 +179,7 @@ def _compile(build: Compilation) -> Compiled:
 
 
 def _package(build: Compilation, raw: Path, described: Mapping[str, object]) -> Path:
-    plan, epoch = build.plan, build.env.get("SOURCE_DATE_EPOCH", "")
+    plan = build.plan
     wheel = label_wheel(
         raw,
         build.folder / "labelled",
@@ -187,7 +187,7 @@ def _package(build: Compilation, raw: Path, described: Mapping[str, object]) -> 
         torch=plan.target.torch,
         manifest=described,
         bundled=find_bundled(plan, build.libraries),
-        epoch=int(epoch) if epoch else None,
+        epoch=parse_epoch(build.env),
         # An extension finds the toolkit's libraries through torch. torch must find them itself.
         strip_rpaths_under=(build.folder.parent, *(() if plan.cmake else build.toolchain.folders)),
     )

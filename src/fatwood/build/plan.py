@@ -2,7 +2,6 @@
 
 import os
 import platform
-import re
 import shutil
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,7 +12,7 @@ from fatwood.build import cmake_plan
 from fatwood.build.cudnn import check_cudnn
 from fatwood.build.libraries import LibraryPlan, LibrarySearch, plan_libraries
 from fatwood.build.sandbox import builders_jobs
-from fatwood.build.settings import Settings
+from fatwood.build.settings import Settings, parse_epoch
 from fatwood.build.targets import probe_request, rocm_of_kept_torch, with_targets
 from fatwood.errors import InputError, RefusedError
 from fatwood.findings import Finding, facts, has_error
@@ -105,9 +104,7 @@ def make_plans(specs: Sequence[str], settings: Settings, say: Say, *, dry_run: b
     if not specs or not all(spec.strip() for spec in specs):
         raise InputError.of("bad-source", "No source was named", "Name a package, folder or URL.")
     environ = {**os.environ, **settings.env}
-    if not re.fullmatch(r"\d{0,12}", environ.get("SOURCE_DATE_EPOCH", "")):
-        summary = "SOURCE_DATE_EPOCH is not a number of seconds"
-        raise InputError.of("bad-setting", summary, "Set it as `date +%s` prints it, or unset it.")
+    parse_epoch(environ)  # A bad one is refused now, and not after compiling.
     if settings.source and len(specs) > 1:
         fix = "Build the package that it is for on its own."
         raise InputError.of("bad-source", "`--source` is for one package, not for several", fix)

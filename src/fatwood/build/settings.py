@@ -94,6 +94,16 @@ def load_settings(flags: Mapping[str, object], environ: Mapping[str, str], cwd: 
     )
 
 
+def parse_epoch(environ: Mapping[str, str]) -> int | None:
+    """SOURCE_DATE_EPOCH, if it is set. An RPM holds a time in 32 bits."""
+    if not (text := environ.get("SOURCE_DATE_EPOCH")):
+        return None
+    if not re.fullmatch(r"[0-9]{1,10}", text) or int(text) >= 2**32:
+        summary = "SOURCE_DATE_EPOCH is not a number of seconds from 1970 to 2106"
+        raise _bad(summary, "Set it as `date +%s` prints it, or unset it.")
+    return int(text)
+
+
 def _variables(environ: Mapping[str, str]) -> dict[str, object]:
     texts = {key: text for key in _PARSERS if (text := environ.get(f"FATWOOD_{key.upper()}"))}
     values: dict[str, object] = dict(texts)
@@ -245,7 +255,7 @@ def _prefix(value: object) -> PurePosixPath:
     path = PurePosixPath(_path(value))
     if not path.is_absolute() or ".." in path.parts:
         raise ValueError
-    return path
+    return PurePosixPath("/", *path.parts[1:])  # pathlib takes `//` for another root than `/`.
 
 
 def _libdir(value: object) -> str:

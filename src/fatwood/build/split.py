@@ -11,6 +11,7 @@ from fatwood.artifacts.split import split_wheels
 from fatwood.artifacts.verify import verify_wheel
 from fatwood.build.delivery import Built, deliver
 from fatwood.build.plan import Plan, Say
+from fatwood.build.settings import parse_epoch
 from fatwood.errors import BuildError, FatwoodError
 from fatwood.findings import Finding, facts, has_error
 from fatwood.machine.arch import Arch
@@ -110,8 +111,8 @@ def _join(
     built: Sequence[tuple[Plan, Built]], notes: Sequence[Finding], folder: Path, say: Say
 ) -> Built:
     plan, wholes = built[0][0], {plan.archs: one.wheels[0] for plan, one in built}
-    cpu, epoch = wholes.pop((), None), plan.environ.get("SOURCE_DATE_EPOCH")
-    split = split_wheels(wholes, cpu, folder, epoch=int(epoch) if epoch else None)
+    cpu = wholes.pop((), None)
+    split = split_wheels(wholes, cpu, folder, epoch=parse_epoch(plan.environ))
     # Each whole wheel has passed. This proves the parts, as they are installed, with the loader.
     checked = verify_wheel(
         split.base,

@@ -1,6 +1,5 @@
 """`libtorch download`: choose an archive, fetch it, verify it, and only then store it."""
 
-import hashlib
 import os
 import platform
 import re
@@ -10,13 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from fatwood.artifacts.files import file_digest, read_text
 from fatwood.artifacts.variant_checks import Checked, check_variant
 from fatwood.artifacts.variants import (
     Store,
     Variant,
     add_variant,
     parse_arch_file,
-    read_text,
     read_variant,
     staging,
     write_arch_file,
@@ -144,8 +143,7 @@ def _fetch(
 
 
 def _checked_hash(archive: Path, expected: str | None) -> str:
-    with archive.open("rb") as file:
-        actual = hashlib.file_digest(file, "sha256").hexdigest()
+    actual = file_digest(archive)
     if expected not in (None, actual):
         summary = "Its SHA-256 is not the one given"
         raise InputError.of("hash-mismatch", summary, "", f"got {actual}")

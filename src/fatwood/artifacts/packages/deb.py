@@ -1,7 +1,6 @@
 """Wraps a staged package with dpkg-deb."""
 
 import gzip
-import hashlib
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -10,6 +9,7 @@ from email.utils import format_datetime
 from pathlib import Path
 
 from fatwood.artifacts.binary import Binary
+from fatwood.artifacts.files import file_digest
 from fatwood.artifacts.packages.about import read_licenses
 from fatwood.artifacts.packages.model import Layout, Package, Stamp
 from fatwood.artifacts.packages.staging import list_tree, run_tool, settle, staged
@@ -139,6 +139,4 @@ def _library_needs(package: Package, binaries: Sequence[Binary], work: Path) -> 
 
 
 def _md5_line(path: Path, root: Path) -> str:
-    with path.open("rb") as file:
-        digest = hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False))
-    return f"{digest.hexdigest()}  {os.path.relpath(path, root)}\n"
+    return f"{file_digest(path, 'md5')}  {os.path.relpath(path, root)}\n"

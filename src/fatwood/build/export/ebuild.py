@@ -1,11 +1,11 @@
 """`fatwood export ebuild`: an overlay that needs no other repository in order to be read."""
 
-import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from fatwood.artifacts.files import file_digest, read_text
 from fatwood.artifacts.packages.text import render
 from fatwood.build.export import gentoo
 from fatwood.build.export.needs import list_needs, list_rules
@@ -19,7 +19,6 @@ from fatwood.build.export.subject import (
     write_files,
 )
 from fatwood.machine.arch import Arch, format_torch_arch_list, gpu_names, known_archs
-from fatwood.recipes.project import read_text
 
 _TEMPLATES = Path(__file__).with_name("templates")
 _CATEGORY = "sci-ml"
@@ -166,8 +165,5 @@ def _manifest(folder: Path, subject: Subject) -> str:
 
 
 def _entry(kind: str, name: str, path: Path) -> str:
-    words = [kind, name, str(path.stat().st_size)]
-    for algorithm in ("blake2b", "sha512"):
-        with path.open("rb") as file:
-            words += [algorithm.upper(), hashlib.file_digest(file, algorithm).hexdigest()]
-    return " ".join(words)
+    digests = (f"{one.upper()} {file_digest(path, one)}" for one in ("blake2b", "sha512"))
+    return " ".join([kind, name, str(path.stat().st_size), *digests])
