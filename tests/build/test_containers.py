@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -14,8 +15,10 @@ from cli_runner import PROJECTS, finish, start
 from in_process import fatwood
 
 from fatwood.artifacts.staging import MANIFEST
-from fatwood.build.container_access import input_paths
+from fatwood.build.container_access import input_paths, passed_variables
+from fatwood.build.container_python import lent_paths
 from fatwood.build.settings import load_settings
+from fatwood.machine.target import probe_target
 
 MINI = ("libtorch", "--source", "mini", "--recipe", "mini/recipe.toml", "--cpu")
 
@@ -82,6 +85,25 @@ def test_a_repository_of_dotfiles_is_not_mounted_with_a_project_below_it(tmp_pat
     assert tmp_path in input_paths([source], settings, {})
     monkeypatch.setenv("HOME", str(tmp_path))
     assert list(input_paths([source], settings, {})) == [tmp_path / "mini"]
+
+
+def test_every_prefix_on_the_way_to_a_python_is_lent(tmp_path):
+    real, alias, venv = (tmp_path / name for name in ("real", "alias", "venv"))
+    for file in (real / "bin/python3", real / "lib/python3.12/os.py", venv / "pyvenv.cfg"):
+        file.parent.mkdir(parents=True)
+        file.touch()
+    alias.symlink_to(real)
+    (venv / "bin").mkdir()
+    (venv / "bin/python3").symlink_to(alias / "bin/python3")
+    (venv / "bin/python").symlink_to("python3")
+    target = replace(probe_target(sys.executable), python=venv / "bin/python")
+    assert {venv, alias, real} <= set(lent_paths([target]))
+
+
+def test_the_variables_that_decide_the_result_are_passed():
+    wanted = {"HIPCC_COMPILE_FLAGS_APPEND", "CFLAGS", "DEBEMAIL", "DEBFULLNAME", "RPM_PACKAGER"}
+    given = dict.fromkeys([*wanted, "CC"], "x")
+    assert passed_variables(given).keys() & given.keys() == wanted
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
+from fatwood.artifacts.packages.model import PACKAGER_VARIABLES
+from fatwood.build.manifest import RECORDED_VARIABLES
 from fatwood.build.settings import Settings
 from fatwood.folders import cache_folder, home_folder
 from fatwood.machine.index import probe_index
@@ -19,9 +21,8 @@ from fatwood.toolchain.cuda_toolkits import probe_pinned_toolkit, probe_toolkits
 _CERTIFICATES = ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO")
 # Not PATH, CC, CXX or ROCM_PATH: they name this machine's tools, and the image has its own.
 _PASSED_ON = re.compile(
-    r"(?:FATWOOD|AWS|DASK)_\w+|(?i:(?:https?|all|no)_proxy)|(?:C|CPP|CXX|LD)FLAGS"
-    r"|NVCC_(?:AP|PRE)PEND_FLAGS|SOURCE_DATE_EPOCH|DESTDIR|PIP_(?:RETRIES|TIMEOUT)|"
-    + "|".join(_CERTIFICATES)
+    r"(?:FATWOOD|AWS|DASK)_\w+|(?i:(?:https?|all|no)_proxy)|DESTDIR|PIP_(?:RETRIES|TIMEOUT)|"
+    + "|".join((*RECORDED_VARIABLES, *PACKAGER_VARIABLES, *_CERTIFICATES))
 )
 # fatwood looks for toolkits in /opt/cuda*, after those of the image.
 _LENT_TOOLKIT = Path("/opt/cuda-of-the-host")

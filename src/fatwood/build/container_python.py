@@ -44,8 +44,7 @@ def lent_paths(targets: Sequence[Target]) -> Iterator[Path]:
     yield PACKAGE
     yield from _programs()
     for target in targets:
-        pythons = (target.python, target.python.resolve())
-        yield from (python.parents[1] for python in pythons if _is_own_prefix(python.parents[1]))
+        yield from filter(_is_own_prefix, (name.parent.parent for name in _names(target.python)))
         yield from _package_folders(target)
         yield from [target.torch.root] if target.torch else []
 
@@ -73,6 +72,15 @@ def python_inside(container: Container, target: Target, say: Say) -> Path:
         return target.python
     say(f"{target.python} does not work in this image, so a portable Python stands in for it")
     return _stand_in(target, say)
+
+
+def _names(python: Path) -> Iterator[Path]:
+    """Each path on the way from a link to the interpreter. Without one, the link dangles."""
+    yield python
+    while python.is_symlink():
+        python = Path(os.path.normpath(python.parent / python.readlink()))
+        yield python
+    yield python.resolve()
 
 
 def _is_own_prefix(folder: Path) -> bool:

@@ -13,6 +13,8 @@ from fatwood.machine.arch import Arch
 
 NativeFormat = Literal["tar", "rpm", "deb"]
 
+PACKAGER_VARIABLES = ("RPM_PACKAGER", "DEBFULLNAME", "DEBEMAIL")
+
 _NOBODY = "Local build <nobody@example.org>"  # Both linters insist on an address.
 
 
@@ -54,7 +56,6 @@ class Stamp:
 
 def parse_packager(environ: Mapping[str, str]) -> str:
     """From the variables that Debian's and Fedora's own tools read."""
-    address = environ.get("DEBEMAIL", "")
-    named = f"{environ.get('DEBFULLNAME') or 'Local build'} <{address}>"
-    stated = map(one_line, (environ.get("RPM_PACKAGER", ""), address, named))
+    whole, name, address = (environ.get(variable, "") for variable in PACKAGER_VARIABLES)
+    stated = map(one_line, (whole, address, f"{name or 'Local build'} <{address}>"))
     return next((it for it in stated if re.fullmatch(r"[^<>,]+ <[^<>\s]+@[^<>\s]+>", it)), _NOBODY)
