@@ -2,12 +2,15 @@
 
 import ctypes
 import re
+import shutil
 from pathlib import Path
 
 import pytest
 from cli_runner import PROJECTS
 from in_process import fatwood, invoke
 from libtorch_site import compile_library
+
+from fatwood.artifacts.contents import read_folder_binaries
 
 MINI = ("--source", PROJECTS / "minitorch", "--recipe", PROJECTS / "minitorch/recipe.toml", "--cpu")
 PARTS = (
@@ -74,6 +77,20 @@ def test_cudnn_is_bundled_and_a_partial_one_is_refused_beforehand(build, cudnn):
     refused = build("--with", "cudnn", CUDNN_ROOT_DIR=cudnn)
     assert (refused.status, refused.kinds[0]) == (3, "missing-library")
     assert refused.result["steps"]["total"] == 0
+
+
+def test_run_paths_stay_only_in_what_stays_on_this_machine(build, tmp_path):
+    def run_paths(folder):
+        return [entry for binary in read_folder_binaries(folder) for entry in binary.run_path]
+
+    flags = {"LDFLAGS": "-Wl,-rpath,/opt/downloads"}
+    variant, archive = map(Path, build("--format", "tar", **flags).result["artifacts"])
+    assert "/opt/downloads" in run_paths(variant)
+    shutil.unpack_archive(archive, tmp_path / "unpacked")
+    staged = build(DESTDIR=tmp_path / "staged", **flags)
+    assert "run-path-removed" in staged.kinds
+    for prefix in (tmp_path / "unpacked/libtorch", tmp_path / "staged/usr/local"):
+        assert ctypes.CDLL(prefix / "lib/libtorch.so").threaded() and not run_paths(prefix)
 
 
 def test_a_failed_build_stores_nothing(build, tmp_path):

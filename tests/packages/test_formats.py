@@ -28,7 +28,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from fatwood.artifacts.contents import read_folder_binaries
-from fatwood.artifacts.packages.assemble import choose_layout, package_wheels
+from fatwood.artifacts.packages.assemble import check_deb_python, choose_layout, package_wheels
 from fatwood.artifacts.packages.model import Stamp, parse_packager
 from fatwood.artifacts.packages.text import paragraph
 from fatwood.artifacts.packages.versions import bounds, native_version
@@ -115,6 +115,14 @@ def test_debs_install_import_and_leave_nothing(debs, tmp_path):
     assert "Permission is hereby" in (root / "usr/share/doc/python3-demo/copyright").read_text()
     output(*dpkg, "--remove", "python3-demo-sm80", "python3-demo-sm90", "python3-demo")
     assert list(root.iterdir()) == []
+
+
+@pytest.mark.parametrize(("system", "kinds"), [(PYTHON, []), ("3.9", ["not-system-python"])])
+def test_a_deb_for_another_python_than_the_systems_is_warned_of(system, kinds, tmp_path):
+    (tmp_path / f"python{system}").touch()
+    (tmp_path / "python3").symlink_to(f"python{system}")
+    found = check_deb_python(probe_target(sys.executable), tmp_path / "python3")
+    assert [finding.kind for finding in found] == kinds
 
 
 @needs_rpm

@@ -6,6 +6,7 @@ from pathlib import Path, PurePosixPath
 
 from fatwood.artifacts.contents import read_folder_binaries
 from fatwood.artifacts.loading import explain_failure, skipped
+from fatwood.artifacts.packages.assemble import Written, drop_run_paths
 from fatwood.artifacts.packages.tar import write_tar
 from fatwood.artifacts.staging import install_over, replace_folder, stage
 from fatwood.artifacts.verify import check_binaries
@@ -55,21 +56,31 @@ def verify_library(compiled: Compiled, folder: Path) -> tuple[Finding, ...]:
     return worst_first([*findings, *_run_smoke_test(backend, folder, compiled.env)])
 
 
-def deliver_library(folder: Path, plan: Plan) -> Path:
-    settings, prefix = plan.settings, _prefix(plan)
+def deliver_library(folder: Path, plan: Plan) -> Written:
+    """What stays on this machine keeps its run paths, by which it finds fatwood's downloads."""
+    settings, prefix, destdir = plan.settings, _prefix(plan), _destdir(plan)
     inner = prefix.relative_to("/") if prefix else PurePosixPath()
-    if settings.format == "tar":
-        top = inner if prefix else PurePosixPath(str(plan.source.library))
-        delivered = settings.out / f"{folder.name}.tar.gz"
-        write_tar(folder, delivered, stamp_of(plan.environ).epoch, top)
-    elif not _destdir(plan) and not settings.install:
-        delivered = settings.out / folder.name / inner
+    place = Path(destdir or "/").absolute() / inner
+    findings = drop_run_paths(folder, read_folder_binaries(folder)) if destdir else ()
+    if destdir or settings.install:
+        install_over(folder, place)
+    elif settings.format != "tar":
+        place = settings.out / folder.name / inner
         replace_folder(folder, settings.out / folder.name, inner)
-    if _destdir(plan) or settings.install:
-        installed = Path(_destdir(plan) or "/").absolute() / inner
-        install_over(folder, installed)
-        return delivered if settings.format == "tar" else installed
-    return delivered
+    if settings.format != "tar":
+        return Written((place,), findings)
+    top = inner if prefix else str(plan.source.library)
+    archived = archive_library(folder, settings.out, plan.environ, top)
+    return Written(archived.files, (*findings, *archived.findings))
+
+
+def archive_library(
+    folder: Path, out: Path, environ: Mapping[str, str], top: PurePosixPath | str
+) -> Written:
+    """`folder` loses this machine's run paths."""
+    findings = drop_run_paths(folder, read_folder_binaries(folder))
+    archive = write_tar(folder, out / f"{folder.name}.tar.gz", stamp_of(environ).epoch, top)
+    return Written((archive,), findings)
 
 
 def _run_smoke_test(

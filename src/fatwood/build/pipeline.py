@@ -166,8 +166,9 @@ def _build_library(build: Compilation, described: Mapping[str, object]) -> Built
     findings += (*check_surroundings(build.plan, described),)
     if build.plan.settings.format in ("rpm", "deb"):
         delivered = deliver_packaged_library(folder, build.plan, build.folder)
-        return Built(delivered.files, (*findings, *delivered.findings), 0)
-    return Built((deliver_library(folder, build.plan),), findings, 0)
+    else:
+        delivered = deliver_library(folder, build.plan)
+    return Built(delivered.files, (*findings, *delivered.findings), 0)
 
 
 def _compile(build: Compilation) -> Compiled:

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from fatwood.artifacts.packages.assemble import check_deb_python
 from fatwood.build import cmake_plan
 from fatwood.build.cudnn import check_cudnn
 from fatwood.build.libraries import LibraryPlan, LibrarySearch, plan_libraries
@@ -242,6 +243,8 @@ def _plan(
         *(() if recipe and recipe.cmake else check_source(source.project)),
         *_check_room(resolved, probe_limits(settings)),
     )
+    if settings.format == "deb" and not source.library:
+        findings += (*check_deb_python(request.target),)
     if recipe and isinstance(toolchain.gpu, RocmOffer):
         clang = toolchain.gpu.rocm.clang_version
         findings += (*check_hip_clang(recipe, clang, is_patched=bool(settings.patch)),)

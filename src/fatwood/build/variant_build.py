@@ -21,6 +21,7 @@ from fatwood.artifacts.variants import (
     staging,
     write_arch_file,
 )
+from fatwood.build.library import archive_library
 from fatwood.build.method import build_by_best_method, preview_by_best_method
 from fatwood.build.pipeline import BuildResult
 from fatwood.build.preview import Preview
@@ -31,7 +32,6 @@ from fatwood.errors import BuildError, InputError
 from fatwood.findings import Finding, has_error, worst_first
 from fatwood.machine.arch import Arch, parse_arch_list
 from fatwood.machine.kept import short_key
-from fatwood.recipes.archives import archive_root, extract
 
 _VERSION = re.compile(r"(?:(?:lib)?torch)? *(?:v?(\d[\w.*]*)|([<>=!~].*))?")
 _MOST_ARCHS_IN_A_NAME = 16  # A file's name has at most 255 bytes.
@@ -54,16 +54,24 @@ def build_variant(
         result = build_by_best_method(specs, settings, watcher)
         return replace(result, findings=(*result.findings, _NOT_STORED)), None
     store.folder.mkdir(parents=True, exist_ok=True)  # If it cannot be, better now than in hours.
-    keep = keep or settings.format == "tar"
+    # A tar has no run paths into this machine, and the variant needs them, so it is made last.
+    is_tar = settings.format == "tar"
     with workspace() as work:
-        settings = settings if keep else replace(settings, out=work)
-        result = build_by_best_method(specs, settings, watcher)
+        as_folder = replace(settings, format=None) if is_tar else settings
+        out = settings.out if keep and not is_tar else work
+        if is_tar:
+            settings.out.mkdir(parents=True, exist_ok=True)
+        result = build_by_best_method(specs, replace(as_folder, out=out), watcher)
         if result.error:
             return result, None
-        variant, findings = store_build(result.artifacts[0], settings.env, store, keep=keep)
+        folder, kept = result.artifacts[0], result.artifacts if keep else ()
+        variant, findings = store_build(folder, settings.env, store, keep=keep or is_tar)
+        if is_tar:
+            tar = archive_library(folder, settings.out, {**os.environ, **settings.env}, "libtorch")
+            kept, findings = tar.files, (*findings, *tar.findings)
     return replace(
         result,
-        artifacts=(variant.path, *(result.artifacts if keep else ())),
+        artifacts=(variant.path, *kept),
         findings=worst_first([*result.findings, *findings]),
     ), (point_at(store, variant.name) if activate else variant)
 
@@ -82,10 +90,7 @@ def store_build(
     """Verify it once more, on this machine and away from the build, before it enters the store."""
     with staging(store, "builds") as folder:
         tree = folder / "tree"
-        if artifact.is_file():
-            extract(artifact, tree)
-            tree = archive_root(folder)
-        elif keep:
+        if keep:
             shutil.copytree(artifact, tree, symlinks=True)
         else:
             shutil.move(artifact, tree)

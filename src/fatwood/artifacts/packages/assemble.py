@@ -59,6 +59,25 @@ def check_tools(format: NativeFormat) -> Iterator[Finding]:
             yield Finding("missing-tool", "error", summary, fix=fix)
 
 
+def check_deb_python(target: Target, system: Path = Path("/usr/bin/python3")) -> Iterator[Finding]:
+    """A deb's modules are for `python3` alone. RPMs can name any Python of the distribution."""
+    series, here = python_series(target), system.resolve().name
+    if here != f"python{series}":
+        yield Finding(
+            "not-system-python",
+            "warning",
+            f"The deb will install only where `python3` is {series}, and so not on this system",
+            facts(f"{system} is {here if system.exists() else 'absent'}"),
+            f"Build with `--python {system}`, or make a wheel.",
+        )
+
+
+def python_series(target: Target) -> str:
+    """As in `3.12` or `3.13t`."""
+    version = target.python_version
+    return f"{version.major}.{version.minor}{'t' * ('t-' in target.python_abi)}"
+
+
 def choose_layout(format: NativeFormat, prefix: PurePosixPath | None, libdir: str | None) -> Layout:
     """A tar has no prefix of its own, so that it can be unpacked into any."""
     multiarch = sysconfig.get_config_var("MULTIARCH") or f"{platform.machine()}-linux-gnu"
@@ -102,8 +121,7 @@ def package_library(
 
 
 def _stage_wheel(wheel: Path, target: Target, layout: Layout, root: Path) -> Package:
-    version = target.python_version
-    python = f"{version.major}.{version.minor}{'t' * ('t-' in target.python_abi)}"
+    version, python = target.python_version, python_series(target)
     info = staging.stage_wheel(wheel, root, layout, python)
     if layout.format != "deb":  # Debian compiles them as it installs.
         staging.compile_modules(root, layout.site_folder(python), target.python)
@@ -142,7 +160,7 @@ def _write(packages: Sequence[Package], layout: Layout, stamp: Stamp, work: Path
     findings: list[Finding] = []
     for package in packages:
         binaries = read_folder_binaries(package.root)
-        findings += _drop_run_paths(package, binaries)
+        findings += drop_run_paths(package.root, binaries)
         if layout.format == "tar":
             archive = work / f"{package.name}-{package.about.version.public}+{package.label}.tar.gz"
             files.append(write_tar(package.root, archive, stamp.epoch))
@@ -158,13 +176,14 @@ def _write(packages: Sequence[Package], layout: Layout, stamp: Stamp, work: Path
     return Written(tuple(files), tuple(findings))
 
 
-def _drop_run_paths(package: Package, binaries: Sequence[Binary]) -> Iterator[Finding]:
+def drop_run_paths(root: Path, binaries: Sequence[Binary]) -> tuple[Finding, ...]:
     """Only those from $ORIGIN mean the same on the machine that installs the package."""
     for binary in binaries:
-        strip_run_path(package.root / binary.name, binary, [Path("/")])
-    if dropped := sorted({one for b in binaries for one in b.run_path if one.startswith("/")}):
-        summary = "Removed this machine's folders from the libraries' run paths"
-        yield Finding("run-path-removed", "note", summary, facts(*dropped))
+        strip_run_path(root / binary.name, binary, [Path("/")])
+    dropped = sorted({one for b in binaries for one in b.run_path if one.startswith("/")})
+    summary = "Removed this machine's folders from the libraries' run paths"
+    fix = "Where the system lacks their libraries, name copies in `LD_LIBRARY_PATH`."
+    return (Finding("run-path-removed", "note", summary, facts(*dropped), fix),) if dropped else ()
 
 
 def _require_plain_names(package: Package) -> None:
