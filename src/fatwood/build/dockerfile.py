@@ -1,31 +1,33 @@
 """`export dockerfile`: a whole build as a Dockerfile that needs nothing of this machine."""
 
 import json
-import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from fatwood.artifacts.packages.assemble import Written
+from fatwood.artifacts.packages.model import PACKAGER_VARIABLES
 from fatwood.build import dockerfile_context as contexts
 from fatwood.build.container_access import local_path
 from fatwood.build.container_image import rocm_version, system_layers, with_local_gpus
+from fatwood.build.export.output import require_marked, write_files
+from fatwood.build.export.pythons import Python
+from fatwood.build.export.request import probe_exported
 from fatwood.build.plan import Say
 from fatwood.build.repeat import repeated_request
 from fatwood.build.settings import Settings
 from fatwood.diagnose.redact import redact
 from fatwood.errors import InputError, RefusedError
 from fatwood.findings import has_error
-from fatwood.folders import appearing
 from fatwood.machine.network import network_use
-from fatwood.machine.target import Target, active_python, probe_target
-from fatwood.recipes.lookup import find_recipe, require_recipes_used
-from fatwood.recipes.releases import find_source
+from fatwood.machine.target import Target
 from fatwood.recipes.resolve import resolve_recipe
 from fatwood.recipes.schema import Recipe
 from fatwood.recipes.sources import Source
 from fatwood.toolchain.dockerfile import rocm_image, system_stage
 
+_IMAGE = "python:{}-bookworm"
 _TEMPLATE = """\
 {mark}
 # To build into dist/, run in this folder:
@@ -36,7 +38,7 @@ FROM tools AS builder
 # fatwood's own Python, which may be newer than the one that it builds for.
 RUN python3 -m venv /opt/uv && /opt/uv/bin/pip install --no-cache-dir uv \\
     && /opt/uv/bin/uv venv --seed --python {own_python} /opt/fatwood
-COPY {context}/requirements.txt /opt/fatwood/
+{pythons}COPY {context}/requirements.txt /opt/fatwood/
 RUN /opt/fatwood/bin/pip install --no-cache-dir -r /opt/fatwood/requirements.txt
 COPY {context}/{wheel} /opt/fatwood/
 RUN /opt/fatwood/bin/pip install --no-cache-dir --no-deps /opt/fatwood/{wheel}
@@ -47,34 +49,36 @@ FROM builder AS build
 ARG FATWOOD_JOBS
 ARG FATWOOD_MEMORY
 ARG SOURCE_DATE_EPOCH
-{copy}# The cache outlives a failed or interrupted build, so the next one resumes.
+{packager}{copy}# The cache outlives a failed or interrupted build, so the next one resumes.
 RUN --mount=type=cache,id=fatwood,target=/var/cache/fatwood \\
     [{command}]
 
 FROM scratch
 COPY --from=build /dist /
 """
+# uv takes the image's Python of that release, with its packages, or else downloads one.
+_PYTHON = "RUN /opt/uv/bin/uv venv --system-site-packages --python {} {}\n"
 
 
-def export_dockerfile(specs: Sequence[str], settings: Settings, say: Say) -> tuple[Path, ...]:
-    """Write a Dockerfile into `settings.out`, and beside it all that it copies. Return both."""
+def export_dockerfile(specs: Sequence[str], settings: Settings, say: Say) -> Written:
+    """Write a Dockerfile into `settings.out`, and beside it all that it copies."""
     (spec,), settings = repeated_request(specs, settings)
     dockerfile, context = settings.out / "Dockerfile", settings.out / contexts.NAME
-    contexts.require_replaceable(dockerfile, context)
+    require_marked(dockerfile, dockerfile)
+    require_marked(context, context / "requirements.txt")
     _refuse_secrets([spec, *(str(word) for option in _options(settings) for word in option)])
-    target = probe_target(settings.python[0] if settings.python else active_python(os.environ))
     settings = _with_stated_gpus(settings)
-    rocm, python = rocm_version(settings, target), target.python_version
-    usual = f"python:{python.major}.{python.minor}-bookworm"
+    with network_use(offline=settings.offline):
+        exported = probe_exported(spec, settings, say)
+    source, recipe, first = exported.source, exported.recipe, exported.pythons[0]
+    rocm, usual = rocm_version(settings, first.target), _IMAGE.format(first.version)
     base = settings.image or (rocm_image(rocm) if rocm else usual)
     tools = system_stage(base, system_layers(settings, python=True))
-    with network_use(offline=settings.offline):
-        source = find_source(spec, settings.source, settings.recipe, say, python)
-    require_recipes_used(settings.recipe, [source])
-    recipe = find_recipe(source, settings.recipe)
     _check_features(source, recipe, settings)
     if not (recipe and recipe.cmake):
-        settings = _with_stated_torch(settings, target)
+        settings = _with_stated_torch(settings, first.target)
+    places = _python_places(settings, exported.pythons, base)
+    settings = replace(settings, python=tuple(places.values()))
     with contexts.writing(context) as folder:
         spec, settings = _with_copied_inputs(spec, source, settings, folder)
         has_inputs = (folder / "src").exists()
@@ -82,16 +86,28 @@ def export_dockerfile(specs: Sequence[str], settings: Settings, say: Say) -> tup
         mark=contexts.MARK,
         tools=tools,
         own_python=f"{sys.version_info.major}.{sys.version_info.minor}",
+        pythons="".join(_PYTHON.format(*pair) for pair in places.items() if pair[1] != "python3"),
         context=contexts.NAME,
         wheel=contexts.wheel_name(),
+        packager=f"ARG {' '.join(PACKAGER_VARIABLES)}\n" * (settings.format in ("rpm", "deb")),
         copy=f"COPY {contexts.NAME}/src /src\n" if has_inputs else "",
         command=_command(spec, settings),
     )
-    with appearing(dockerfile) as partial:
-        partial.write_text(text, encoding="utf-8")
+    write_files(settings.out, {dockerfile: text})
     if not source.library:
-        say(f"The wheel will be for the Python of {base}")
-    return dockerfile, context
+        which = f"Python {', '.join(places)}" if places else f"the Python of {base}"
+        say(f"The build will be for {which}")
+    return Written((dockerfile, context), exported.findings)
+
+
+def _python_places(settings: Settings, pythons: Sequence[Python], base: str) -> dict[str, str]:
+    """How the image names each. Empty if its own Python is wanted, whichever that is."""
+    if not settings.python and (settings.image or settings.format in ("rpm", "deb")):
+        return {}
+    return {
+        one.series: "python3" if base == _IMAGE.format(one.series) else f"/opt/python{one.series}"
+        for one in pythons
+    }
 
 
 def _refuse_secrets(words: Iterable[str]) -> None:
@@ -158,7 +174,8 @@ def _with_copied_inputs(
 def _command(spec: str, settings: Settings) -> str:
     """In the JSON form, which no shell reads."""
     rows = [
-        ("/opt/fatwood/bin/fatwood", "build", "--native", "--python", "python3", "--out", "/dist"),
+        ("/opt/fatwood/bin/fatwood", "build", "--native", "--out", "/dist"),
+        *(("--python", python) for python in settings.python or ["python3"]),
         *_options(settings),
         ("--", spec),
     ]

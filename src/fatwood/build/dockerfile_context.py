@@ -2,11 +2,9 @@
 
 import contextlib
 import importlib.metadata
-import os
 import shutil
 import zipfile
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -25,14 +23,6 @@ NAME = "fatwood-inputs"
 MARK = "# Written by `fatwood export dockerfile`."
 
 
-def require_replaceable(dockerfile: Path, context: Path) -> None:
-    for path, marked in ((dockerfile, dockerfile), (context, context / "requirements.txt")):
-        is_ours = marked.is_file() and marked.read_bytes().startswith(MARK.encode())
-        if os.path.lexists(path) and not is_ours:
-            summary = f"{path} exists, and fatwood did not write it"
-            raise InputError.of("bad-setting", summary, "Give `--out` another folder.")
-
-
 @contextlib.contextmanager
 def writing(context: Path) -> Iterator[Path]:
     """A folder for the inputs, which replaces `context` only when the block has ended well."""
@@ -48,10 +38,8 @@ def add_source(source: Source, named: Path, context: Path) -> Path:
     if named.is_file() and named.name == source.origin and not source.project_dir.parts:
         return add_file(named, context)
     tree = source.tree
-    # The output folder may lie inside the source.
-    entries = tuple(entry for entry in tree.entries if NAME not in Path(entry.name).parts)
     copy = _new_place(context) / tree.root.name
-    copy_tree(replace(tree, entries=entries), copy)
+    copy_tree(tree, copy)
     for checkout in tree.checkouts:
         _cut_loose(checkout, copy / checkout.root.relative_to(tree.root))
     return "/" / copy.relative_to(context) / source.project_dir

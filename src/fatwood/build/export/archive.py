@@ -3,6 +3,7 @@
 import re
 import shutil
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -14,7 +15,9 @@ from fatwood.build.plan import Say
 from fatwood.errors import FatwoodError
 from fatwood.recipes.downloads import save_archive, save_sdist
 from fatwood.recipes.git import without_password
-from fatwood.recipes.sources import Source, unpack_source
+from fatwood.recipes.schema import Submodule
+from fatwood.recipes.sources import Source, fetch_release, unpack_source
+from fatwood.recipes.submodules import add_submodules
 
 _PLAIN_NAME = re.compile(r"\w[\w.+-]*", re.ASCII)
 _PLAIN_URL = re.compile(r"https?://[\w.:/+~-]+", re.ASCII)
@@ -35,8 +38,12 @@ class Archive:
         return Archive(name, url, top, self.file)
 
 
-def source_archive(source: Source, spec: str, stem: str, work: Path, say: Say) -> Archive:
+def source_archive(
+    source: Source, spec: str, stem: str, submodules: Sequence[Submodule], work: Path, say: Say
+) -> Archive:
     """Its names need no quoting anywhere. `stem` names a new one."""
+    if submodules:  # The build has no network. Upstream's name must keep upstream's bytes.
+        return _pack(fetch_release(source, say), f"{stem}-with-submodules", submodules, work, say)
     if source.pending:
         return _release(source, work, say)
     top = source.tree.root.name
@@ -50,8 +57,14 @@ def source_archive(source: Source, spec: str, stem: str, work: Path, say: Say) -
             # A name such as v1.0.tar.gz would clash with other packages' in a shared folder.
             name = file.name if re.match(r"(?!v?\d)", file.name) else f"{source.name}-{file.name}"
             return Archive(name, _public_url(url), top, file)
+    return _pack(source, stem, (), work, say)
+
+
+def _pack(
+    source: Source, stem: str, submodules: Sequence[Submodule], work: Path, say: Say
+) -> Archive:
     root = Path(tempfile.mkdtemp(dir=work))
-    unpack_source(source, root / stem)
+    add_submodules(unpack_source(source, root / stem), submodules, say)
     for checkout in source.tree.checkouts:  # They borrow their objects from this machine.
         shutil.rmtree(root / stem / checkout.root.relative_to(source.tree.root) / ".git")
     # 1980, as a wheel can hold no earlier time.

@@ -9,6 +9,7 @@ from fatwood.artifacts.files import file_digest, read_text
 from fatwood.artifacts.packages.text import render
 from fatwood.build.export import gentoo
 from fatwood.build.export.needs import list_needs, list_rules
+from fatwood.build.export.output import write_files
 from fatwood.build.export.subject import (
     RECIPE_NAME,
     Subject,
@@ -16,7 +17,6 @@ from fatwood.build.export.subject import (
     fixed_options,
     patch_files,
     recipe_files,
-    write_files,
 )
 from fatwood.machine.arch import Arch, format_torch_arch_list, gpu_names, known_archs
 
@@ -50,9 +50,10 @@ def write_overlay(subject: Subject, archs: tuple[Arch, ...], out: Path) -> list[
     }
     if archive.file and not archive.url:  # Any other folder would be taken for a category.
         contents[out / "metadata/distfiles" / archive.name] = archive.file
-    write_files(contents | dict(_skeleton(subject, targets, out)))
-    write_files({folder / "Manifest": _manifest(folder, subject)})
-    return [*contents, folder / "Manifest"]
+    skeleton, manifest = dict(_skeleton(subject, targets, out)), folder / "Manifest"
+    write_files(out, contents | skeleton, amended=skeleton)
+    write_files(out, {manifest: _manifest(folder, subject)}, amended=[manifest])
+    return [*contents, manifest]
 
 
 def _ids(subject: Subject) -> dict[str, str]:
@@ -68,7 +69,7 @@ def _amd_targets(subject: Subject, archs: Sequence[Arch]) -> list[Arch]:
 
 
 def _ebuild(subject: Subject, archs: tuple[Arch, ...], targets: Sequence[Arch]) -> str:
-    recipe, python = subject.recipe, subject.python
+    recipe, python = subject.recipe, subject.python.version
     on = dict.fromkeys(_VENDORS, False) | dict(default_features(subject, archs))
     on |= {arch.vendor: True for arch in archs}
     amd = {f"amdgpu_targets_{arch}": arch in archs for arch in targets}

@@ -8,17 +8,18 @@ from fatwood.artifacts.packages.assemble import Written
 from fatwood.build.delivery import stamp_of
 from fatwood.build.dockerfile import export_dockerfile
 from fatwood.build.export.ebuild import write_overlay
+from fatwood.build.export.request import probe_exported
 from fatwood.build.export.spec import write_spec
-from fatwood.build.export.subject import Subject, probe_subject
+from fatwood.build.export.subject import Subject, probe_subject, require_exportable
 from fatwood.build.plan import Say, TorchMissingError, make_plans
 from fatwood.build.settings import Settings
 from fatwood.build.targets import probe_request, with_targets
 from fatwood.build.workspace import workspace
 from fatwood.errors import InputError
-from fatwood.findings import Finding
+from fatwood.findings import Finding, facts, worst_first
 from fatwood.machine.arch import Arch
 from fatwood.machine.network import network_use
-from fatwood.machine.target import Target, active_python, probe_target
+from fatwood.machine.target import Target
 
 # A native recipe decides these itself.
 _FOR_DOCKERFILES = ("manylinux", "format", "prefix", "libdir", "image")
@@ -27,18 +28,20 @@ _FOR_DOCKERFILES = ("manylinux", "format", "prefix", "libdir", "image")
 def export(kind: str, spec: str, settings: Settings, say: Say) -> Written:
     """`kind` is ebuild, spec or dockerfile."""
     if kind == "dockerfile":
-        return Written(export_dockerfile([spec], settings, say), ())
-    target = probe_target(next(iter(settings.python), active_python(os.environ)))
+        return export_dockerfile([spec], settings, say)
+    require_exportable(settings)
+    stamp = stamp_of({**os.environ, **settings.env})
     with network_use(offline=settings.offline), workspace() as work:
+        exported = probe_exported(spec, settings, say)
         # An ebuild leaves the GPUs to its USE flags, so this machine's do not count.
         is_open = kind == "ebuild" and settings.arch == "native"
-        archs = () if is_open else _archs(spec, settings, target, say)
-        subject = probe_subject(spec, settings, target.python_version, work, say)
+        archs = () if is_open else _archs(spec, settings, exported.pythons[0].target, say)
+        subject = probe_subject(spec, exported, settings, archs, work, say)
         if kind == "ebuild":
             files = write_overlay(subject, archs, settings.out)
         else:
-            files = write_spec(subject, archs, stamp_of(os.environ), settings.out)
-    return Written(tuple(files), tuple(_check(subject, kind)))
+            files = write_spec(subject, archs, stamp, settings.out)
+    return Written(tuple(files), worst_first([*exported.findings, *_check(subject, kind)]))
 
 
 def _archs(spec: str, settings: Settings, target: Target, say: Say) -> tuple[Arch, ...]:
@@ -67,6 +70,10 @@ def _check(subject: Subject, kind: str) -> Iterator[Finding]:
         fix = "Run `ebuild FILE manifest`." if kind == "ebuild" else f"Get it from {archive.url}."
         summary = f"{archive.name} could not be downloaded, so {lack}"
         yield Finding("source-not-fetched", "warning", summary, fix=fix)
+    for one in subject.uncarried if kind == "ebuild" else ():  # The GPUs of a spec are fixed.
+        summary = f'USE="{" ".join(one.when.with_)}" needs {one.path}, which {archive.name} lacks'
+        fix = "Export with an `--arch` of that vendor, and the archive will hold it."
+        yield Finding("missing-submodule", "warning", summary, facts(one.reason), fix)
     for name in _FOR_DOCKERFILES:
         if getattr(subject.settings, name):
             yield Finding("setting-ignored", "note", f"`--{name}` has no effect on the {kind}")

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from fnmatch import fnmatch
 from typing import Literal
 
-from msgspec.structs import replace
 from packaging.specifiers import SpecifierSet
 
 from fatwood.artifacts.packages.versions import Bound, bounds, by_name
 from fatwood.build.export.knowledge import read_knowledge
-from fatwood.build.export.subject import Subject
+from fatwood.build.export.subject import Subject, can_hold
 from fatwood.machine.installed import Installed
 from fatwood.recipes.conditions import When
 from fatwood.toolchain.libraries import Packages, known_library
@@ -28,7 +27,7 @@ class Need:
 
 def open_terms(when: When, subject: Subject) -> Terms | None:
     """None if the condition cannot hold for this source, whatever the features."""
-    if not replace(when, with_=(), without=(), machine=None).holds((), subject.situation):
+    if not can_hold(when, subject.situation):
         return None
     features = subject.recipe.features
     on = sorted(when.with_, key=lambda name: not features[name].vendor)
@@ -83,7 +82,7 @@ def _libraries(subject: Subject) -> Iterator[Need]:
 
 
 def _projects(subject: Subject) -> Iterator[Need]:
-    applying = Installed({}, subject.python).applying
+    applying = Installed({}, subject.python.full_version).applying
     recipe, torch = subject.recipe, subject.torch_requirements
     groups: list[tuple[Terms | None, list[str], Literal["build", "run", "both"]]] = [
         # The check of a new torch imports it.

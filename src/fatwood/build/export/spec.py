@@ -1,17 +1,22 @@
 """`fatwood export spec`: a spec file that builds offline, with its sources beside it."""
 
 import os
-import re
 import shlex
+import sys
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
+
+from packaging.version import Version
 
 from fatwood.artifacts.packages.about import arch_summary
 from fatwood.artifacts.packages.model import Stamp
 from fatwood.artifacts.packages.rpm import TORCH_LIBRARIES, changelog_date, rpm_dependency
 from fatwood.artifacts.packages.text import render, rpm_text
-from fatwood.artifacts.packages.versions import native_version
+from fatwood.artifacts.packages.versions import Bound, native_version
 from fatwood.build.export.needs import Need, Terms, list_needs
+from fatwood.build.export.output import write_files
 from fatwood.build.export.subject import (
     RECIPE_NAME,
     Subject,
@@ -19,12 +24,13 @@ from fatwood.build.export.subject import (
     fixed_options,
     patch_files,
     recipe_files,
-    write_files,
 )
 from fatwood.build.split import group_archs
 from fatwood.machine.arch import Arch
 
 _TEMPLATE = Path(__file__).with_name("templates") / "source.spec"
+# Those that `%{python3}` may be. The first and the last also stand for all beyond them.
+_MINORS = range(9, sys.version_info.minor + 2)
 
 
 def write_spec(subject: Subject, archs: tuple[Arch, ...], stamp: Stamp, out: Path) -> list[Path]:
@@ -46,6 +52,7 @@ def write_spec(subject: Subject, archs: tuple[Arch, ...], stamp: Stamp, out: Pat
         name=path.stem,
         main=f"python3-{about.name}" if is_python else about.name,
         version=native_version(about.version),
+        python=_python_package(subject),
         switches={_macro(n): (recipe.features[n].description, on) for n, on in switches.items()},
         patches=patches,
         recipe_files=own_recipe,
@@ -59,7 +66,7 @@ def write_spec(subject: Subject, archs: tuple[Arch, ...], stamp: Stamp, out: Pat
     )
     sources = {**patches, **own_recipe, **({archive.name: archive.file} if archive.file else {})}
     contents: dict[Path, str | Path] = {path: text, **{out / n: f for n, f in sources.items()}}
-    write_files(contents)
+    write_files(out, contents)
     return list(contents)
 
 
@@ -99,23 +106,47 @@ def _inputs(patches: Mapping[str, Path], own_recipe: Mapping[str, Path]) -> Iter
 def _needs(subject: Subject, archs: Sequence[Arch], but: str) -> dict[str, list[str]]:
     """By the condition of their `%if`. rpm finds linked libraries, and fatwood a `--torch`."""
     grouped: dict[str, dict[str, None]] = {"": {}}
-    for need in list_needs(subject):
+    for need, pythons in _needs_by_python(subject):
         condition = _condition(need.terms, {arch.vendor for arch in archs})
         is_linked = but == "build" and not isinstance(need.what, str)
         is_kept = but == "run" and need.what == "torch" and subject.settings.torch
         if need.stage == but or condition is None or is_linked or is_kept:
             continue
-        if name := _name(need):
-            grouped.setdefault(condition, {})[rpm_dependency(name, need.bounds)] = None
+        if name := _name(need, subject):
+            line = rpm_dependency(name, need.bounds)
+            line = f"({line} if {rpm_dependency('python3', pythons)})" if pythons else line
+            grouped.setdefault(condition, {})[line] = None
     return {condition: sorted(lines, key=_plain_name) for condition, lines in grouped.items()}
 
 
-def _name(need: Need) -> str | None:
-    return f"python3dist({need.what})" if isinstance(need.what, str) else need.what.rpm
+def _needs_by_python(subject: Subject) -> Iterator[tuple[Need, list[Bound]]]:
+    """Each with the Pythons whose markers ask for it, as only the builder knows `%{python3}`."""
+    if subject.settings.python:
+        yield from ((need, []) for need in list_needs(subject))
+        return
+    needs = {
+        minor: list_needs(replace(subject, python=replace(subject.python, series=f"3.{minor}")))
+        for minor in _MINORS
+    }
+    for need in dict.fromkeys(need for some in needs.values() for need in some):
+        having = {minor for minor in _MINORS if need in needs[minor]}
+        for run in (list(run) for has, run in groupby(_MINORS, having.__contains__) if has):
+            lower = [(">=", Version(f"3.{run[0]}"))] * (run[0] != _MINORS[0])
+            yield need, lower + [("<", Version(f"3.{run[-1] + 1}"))] * (run[-1] != _MINORS[-1])
+
+
+def _python_package(subject: Subject) -> str:
+    return f"python{subject.python.version if subject.settings.python else 3}"
+
+
+def _name(need: Need, subject: Subject) -> str | None:
+    if isinstance(need.what, str):
+        return f"{_python_package(subject)}dist({need.what})"
+    return need.what.rpm
 
 
 def _plain_name(line: str) -> str:
-    return re.sub(r"^\(", "", line).lower()
+    return line.lstrip("(").lower()
 
 
 def _condition(terms: Terms, vendors: set[str]) -> str | None:

@@ -1,11 +1,11 @@
 """Gathers what a native recipe is written from. It needs no torch, and runs none of the source."""
 
 import re
-import shutil
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
 from packaging.metadata import RawMetadata
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -14,26 +14,25 @@ from fatwood.artifacts.packages.about import About, license_files, parse_about, 
 from fatwood.build.delivery import about_recipe
 from fatwood.build.export.archive import Archive, source_archive
 from fatwood.build.export.knowledge import read_knowledge
+from fatwood.build.export.pythons import Python
+from fatwood.build.export.request import Exported
 from fatwood.build.needs import undeclared_requirements
 from fatwood.build.plan import Say
 from fatwood.build.settings import Settings
 from fatwood.diagnose.redact import redact
 from fatwood.errors import InputError, RefusedError
 from fatwood.findings import has_error
-from fatwood.folders import appearing, home_folder
+from fatwood.folders import home_folder
 from fatwood.machine.arch import Arch
-from fatwood.recipes.conditions import Situation, probe_files
-from fatwood.recipes.lookup import find_recipe, read_recipe, require_recipes_used
-from fatwood.recipes.project import read_build_requirements, read_metadata, read_text
-from fatwood.recipes.releases import find_source
+from fatwood.recipes.conditions import Situation, When, probe_files
+from fatwood.recipes.lookup import read_recipe
+from fatwood.recipes.project import read_build_requirements, read_metadata
 from fatwood.recipes.resolve import resolve_recipe
-from fatwood.recipes.schema import Recipe
+from fatwood.recipes.schema import Recipe, Submodule
 from fatwood.recipes.sources import Source
+from fatwood.recipes.submodules import lacking_submodules
 
-MARK = "Written by `fatwood export"
 RECIPE_NAME = "fatwood-recipe.toml"
-
-_MARK_CHARACTERS = 500
 
 
 @dataclass(frozen=True)
@@ -42,11 +41,12 @@ class Subject:
     recipe: Recipe
     settings: Settings
     situation: Situation
-    python: Version
+    python: Python
     archive: Archive
     project_dir: Path = Path()  # within the archive's folder
     build_requires: tuple[str, ...] = ()
     licenses: tuple[str, ...] = ()  # within the archive's folder, for those with plain paths
+    uncarried: tuple[Submodule, ...] = ()  # needed only for another vendor's GPUs
 
     @property
     def is_pytorch(self) -> bool:
@@ -60,11 +60,11 @@ class Subject:
         return [] if self.is_pytorch else [f"torch{','.join(allowed)}"]
 
 
-def probe_subject(spec: str, settings: Settings, python: Version, work: Path, say: Say) -> Subject:
-    _require_exportable(settings)
-    source = find_source(spec, settings.source, settings.recipe, say, python)
-    require_recipes_used(settings.recipe, [source])
-    recipe = find_recipe(source, settings.recipe) or Recipe(format=1, name=source.name)
+def probe_subject(
+    spec: str, exported: Exported, settings: Settings, archs: tuple[Arch, ...], work: Path, say: Say
+) -> Subject:
+    source = exported.source
+    recipe = exported.recipe or Recipe(format=1, name=source.name)
     if source.pending and recipe.releases:  # Some are cloned, which rpm and Portage cannot do.
         url = recipe.releases.url.replace("{version}", str(source.version))
         source = replace(source, origin=url)
@@ -72,22 +72,35 @@ def probe_subject(spec: str, settings: Settings, python: Version, work: Path, sa
     stem = f"{about.name}-{about.version.public.replace('!', '.')}"
     files = probe_files(recipe.conditions, source.project)
     licenses = (str(source.project_dir / path.name) for path in license_files(source.project))
+    situation = Situation(
+        source.version, system_libs=settings.system_libs, wheel=not source.library, files=files
+    )
+    wanted = (one for one in recipe.submodules if can_hold(one.when, situation))
+    lacking = lacking_submodules(source.project, wanted)
+    vendors = {None, *(arch.vendor for arch in archs)}
+    carried = [
+        one for one in lacking if all(recipe.features[n].vendor in vendors for n in one.when.with_)
+    ]
     declared = read_build_requirements(source.project)
     return Subject(
         about=about,
         recipe=recipe,
         settings=settings,
-        situation=Situation(
-            source.version, system_libs=settings.system_libs, wheel=not source.library, files=files
-        ),
-        python=python,
-        archive=source_archive(source, settings.source or spec, stem, work, say),
+        situation=situation,
+        python=exported.pythons[0],
+        archive=source_archive(source, settings.source or spec, stem, carried, work, say),
+        uncarried=tuple(one for one in lacking if one not in carried),
         project_dir=source.project_dir,
         licenses=tuple(name for name in licenses if re.fullmatch(r"[\w./-]+", name, re.ASCII)),
         build_requires=()
         if source.library
         else (*declared, *sorted(undeclared_requirements(source.project))),
     )
+
+
+def can_hold(when: When, situation: Situation) -> bool:
+    """For this source, with some choice of features and of machine."""
+    return msgspec.structs.replace(when, with_=(), without=(), machine=None).holds((), situation)
 
 
 def default_features(subject: Subject, archs: tuple[Arch, ...]) -> Mapping[str, bool]:
@@ -135,22 +148,11 @@ def fixed_options(settings: Settings) -> Iterator[tuple[str, ...]]:
     yield from [("--system-libs",)] * settings.system_libs + [("--exact",)] * settings.exact
 
 
-def write_files(contents: Mapping[Path, str | Path]) -> None:
-    """A text that bears the mark goes last, and never over a file that a person wrote."""
-    marked = [path for path, text in contents.items() if MARK in str(text)[:_MARK_CHARACTERS]]
-    for path in filter(Path.exists, marked):
-        if MARK not in read_text(path)[:_MARK_CHARACTERS]:
-            summary = f"{path} exists, and fatwood did not write it"
-            raise InputError.of("bad-setting", summary, "Give `--out` another folder.")
-    for path in sorted(contents, key=marked.__contains__):
-        with appearing(path) as partial:
-            if isinstance(content := contents[path], str):
-                partial.write_text(content, encoding="utf-8", errors="surrogateescape")
-            else:
-                shutil.copyfile(content, partial)
-
-
-def _require_exportable(settings: Settings) -> None:
+def require_exportable(settings: Settings) -> None:
+    for name in ("python", "torch"):
+        if len(getattr(settings, name)) > 1:
+            summary = f"A spec or an ebuild is for one `--{name}`, and several were given"
+            raise InputError.of("bad-setting", summary, "Export each into a folder of its own.")
     for name, value in settings.env.items():
         if redact(f"{name}={value}") != f"{name}={value}":
             summary = f"`--env {name}` seems to hold a secret, which the recipe would publish"

@@ -71,7 +71,7 @@ BuildRequires:  cmake
 <% if patches or subject.recipe.patches %>
 BuildRequires:  git-core
 <% endif %>
-BuildRequires:  python3-devel
+BuildRequires:  << python >>-devel
 << dependencies("BuildRequires:", build_needs) >>
 %description
 << about.summary | paragraph | rpm >>
