@@ -95,6 +95,7 @@ def test_it_compiles_with_hipcc(include, rocm_flags, tmp_path, monkeypatch):
         "-O0",
         "--offload-arch=gfx942",
         "-xhip",
+        "-nogpulib",
         "-c",
     ]
     run(*compiler, f"-I{include}", *rocm_flags, PROGRAM, "-o", tmp_path / "out.o")

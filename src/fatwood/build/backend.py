@@ -87,7 +87,8 @@ class Backend:
         full = {**env, "PWD": str(cwd), "PYTHONUNBUFFERED": "1"}
         # The thread owns its end of the pipe, which a daemon left behind may hold open.
         reading, writing = os.pipe()
-        copying = threading.Thread(target=self._log, args=(reading, env), daemon=True)
+        errors: list[OSError] = []
+        copying = threading.Thread(target=self._log, args=(reading, env, errors), daemon=True)
         copying.start()
         with (
             open(writing, "wb") as pipe,
@@ -98,6 +99,8 @@ class Backend:
                     raise CancelledError
                 meanwhile()
         copying.join(timeout=5)
+        if errors:  # Most likely the disk is full, which the log then cannot tell.
+            raise errors[0]
         if process.returncode:
             raise BackendFailedError
 
@@ -135,14 +138,17 @@ class Backend:
 
         return run
 
-    def _log(self, descriptor: int, env: Mapping[str, str]) -> None:
+    def _log(self, descriptor: int, env: Mapping[str, str], errors: list[OSError]) -> None:
         secrets = [re.escape(env[name]) for name in env if redact(f"{name}=text") != f"{name}=text"]
         values = re.compile("|".join([*(one for one in secrets if len(one) > 5), "(?!)"]))
-        with (
-            open(descriptor, encoding="utf-8", errors="replace") as lines,
-            self.log.open("a", encoding="utf-8", buffering=1) as log,
-        ):
-            log.writelines(redact(values.sub(MASK, line)) for line in lines)
+        try:
+            with (
+                open(descriptor, encoding="utf-8", errors="replace") as lines,
+                self.log.open("a", encoding="utf-8", buffering=1) as log,
+            ):
+                log.writelines(redact(values.sub(MASK, line)) for line in lines)
+        except OSError as error:
+            errors.append(error)
 
 
 def _shown_gpus(plan: Plan) -> list[dict[str, object]]:

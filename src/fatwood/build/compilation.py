@@ -146,6 +146,7 @@ class Compilation:
             repairs=self.repairs,
             hints=tuple(Hint(cost.files, cost.seconds, cost.memory_bytes) for cost in costs),
             exact=plan.settings.exact,
+            keeps_witnesses=not plan.cmake,  # What CMake builds is never reused whole.
         )
 
     def _overlay(self, backend: Backend, env: Mapping[str, str]) -> Path:

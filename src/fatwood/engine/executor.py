@@ -12,6 +12,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -79,6 +80,7 @@ class Executor:
         self.memory_curve: list[tuple[float, int]] = []
         self._limit_bytes, self._scratch, self._cluster = memory_limit_bytes, scratch, cluster
         self._usage = UsageProbe()
+        self._waiters = ThreadPoolExecutor(cores + 1)  # A core must not idle behind other work.
         self._admitted: dict[Ticket, asyncio.Future[Scheduler]] = {}
         self._processes: dict[Ticket, tuple[int, Attempt]] = {}
 
@@ -123,7 +125,8 @@ class Executor:
     async def watch(self) -> None:
         """Look at real use for as long as the engine runs, and stop steps that overflow."""
         while True:
-            self._look()
+            with contextlib.suppress(OSError):  # Too many open files, say. The next look may work.
+                self._look()
             for ticket in self.scheduler.overflow():
                 self._stop(ticket)
             if (
@@ -202,7 +205,7 @@ class Executor:
             )
             self._processes[ticket] = process.pid, attempt
             # asyncio's own subprocesses would hide the kernel's exact figures for time and memory.
-            ended = asyncio.ensure_future(asyncio.to_thread(os.wait4, process.pid, 0))
+            ended = asyncio.wrap_future(self._waiters.submit(os.wait4, process.pid, 0))
             try:
                 await asyncio.shield(ended)
             except asyncio.CancelledError:

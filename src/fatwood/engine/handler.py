@@ -162,8 +162,9 @@ class Handler:
 
     def _note_inputs(self, job: Job, prepared: Prepared) -> None:
         notes = job.notes[Tool.PREPROCESS]
-        self.seen.witnesses += [(n.witness, prepared.paths) for n in notes if n.witness]
-        self.seen.all_inputs_known &= all(note.witness for note in notes)
+        witnesses = [note.witness for note in notes if self.project.keeps_witnesses]
+        self.seen.witnesses += [(witness, prepared.paths) for witness in witnesses if witness]
+        self.seen.all_inputs_known &= self.project.keeps_witnesses and all(witnesses)
         options = prepared.options
         if values_of(options, "-MD", "-MMD"):
             included = dict.fromkeys(path for note in notes for path in note.included)

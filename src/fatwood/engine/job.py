@@ -2,8 +2,10 @@
 
 import asyncio
 import shutil
+import tempfile
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import msgspec
 
@@ -98,8 +100,12 @@ class Job:
         async with self.shared.lock((self.scratch, entry.key)):
             if name not in self._on_disk:
                 self.scratch.mkdir(exist_ok=True)
-                if not await asyncio.to_thread(self.shared.store.unpack, entry, self.scratch):
+                # A cancelled unpacking goes on, and must not overwrite a later round's files.
+                folder = Path(tempfile.mkdtemp(dir=self.scratch))
+                if not await asyncio.to_thread(self.shared.store.unpack, entry, folder):
                     raise EvictedError
+                for file in folder.iterdir():
+                    file.replace(self.scratch / file.name)
                 self._on_disk.update(entry.files)
 
     async def _obtain(self, step: Step) -> None:
@@ -118,33 +124,34 @@ class Job:
             if key in self.shared.failures:
                 raise StepFailedError(step, self.shared.failures[key])
             await self.shared.store.consult(key)
-            if not self._take_from_cache(step, key, inputs):
+            if not await self._take_from_cache(step, key, inputs):
                 await self._make(step, key, inputs)
             self.shared.store.share(key)
 
-    def _take_from_cache(self, step: Step, key: str, inputs: Mapping[str, str]) -> bool:
+    async def _take_from_cache(self, step: Step, key: str, inputs: Mapping[str, str]) -> bool:
         record, entry = self.runs.records[step], self.shared.store.find(key)
-        if not entry or not self._reads_cache or not self._key_is_complete(step):
+        if not entry or not self._reads_cache or not await self._key_is_complete(step):
             past = self.runs.costs.past(self.runs.source, step)
             record.miss = keys.explain_miss(inputs, past.inputs if past else None)
             return False
         note = msgspec.msgpack.decode(entry.note, type=Note)
-        if note.witness and (path := self._changed(note.witness)):
+        if note.witness and (path := await self._changed(note.witness)):
             record.miss = f"changed: {path}"
             return False
         self._keep(step, entry, note)
         self.shared.journal.finish(record, "cached")
         return True
 
-    def _key_is_complete(self, step: Step) -> bool:
+    async def _key_is_complete(self, step: Step) -> bool:
         """A compile of the project's own files must see them as its preprocessing did."""
         if not step.is_as_written:
             return True
         witness = self._notes_of[step.inputs[0]].witness
-        return witness is not None and not self._changed(witness)
+        return witness is not None and not await self._changed(witness)
 
-    def _changed(self, witness: Witness) -> str | None:
-        return self.shared.tools.files.changed(witness, self.prepared.paths)
+    async def _changed(self, witness: Witness) -> str | None:
+        files = self.shared.tools.files
+        return await asyncio.to_thread(files.changed, witness, self.prepared.paths)
 
     async def _make(self, step: Step, key: str, inputs: Mapping[str, str]) -> None:
         self.scratch.mkdir(exist_ok=True)
@@ -161,7 +168,7 @@ class Job:
                 argv = (*argv, *await apply(step, prelude, self.scratch, self.runs.run_extra))
             result = await self.runs.execute(step, argv, inputs)
             note = Note(self.prepared.paths.fixed(result.output))
-            may_keep = self._key_is_complete(step)
+            may_keep = await self._key_is_complete(step)
         if result.status:
             result = Result(result.status, note.output)
             if may_keep and result.status > 0:

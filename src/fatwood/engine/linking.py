@@ -12,6 +12,10 @@ from fatwood.engine.prepare import Prepared
 
 # hipcc hands clang's whole command to a shell as one argument, which may have 128 KiB.
 _LONG_BYTES = 2**16
+_OTHER_ENDS = (
+    *("-c", "-S", "-fsyntax-only", "--genco", "-fgpu-rdc", "-MD", "-MMD"),
+    *("--cuda-device-only", "--offload-device-only", "-emit-llvm"),
+)
 _OF_THE_LINK = re.compile(r"-(?:[oLlxz]|shared|Wl,.*|Xlinker|fuse-ld|-hip-link|rdynamic)")
 
 
@@ -19,8 +23,7 @@ def compiles_and_link(prepared: Prepared) -> tuple[list[Prepared], Prepared] | N
     """`hipcc a.hip b.hip -o c.so` as a compile for each file, and a link. None for other calls."""
     call, options = prepared.call, prepared.options
     sources = gcc.sources_of(options)
-    other_ends = ("-c", "-S", "-fsyntax-only", "--genco", "-fgpu-rdc", "-MD", "-MMD")
-    if not sources or not hip.is_hip(call, options) or values_of(options, *other_ends):
+    if not sources or not hip.is_hip(call, options) or values_of(options, *_OTHER_ENDS):
         return None
     languages = values_of(options, "-x")
     if languages not in ([], ["hip"]) or (call.cwd / prepared.output).parent == Path("/dev"):

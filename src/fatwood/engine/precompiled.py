@@ -15,6 +15,7 @@ from fatwood.engine.calls import Result
 from fatwood.engine.gcc import PREPROCESSED
 from fatwood.engine.steps import Step, Tool
 from fatwood.engine.store import digest_of
+from fatwood.folders import appearing
 
 Run = Callable[[Step], Awaitable[Result]]
 
@@ -69,7 +70,8 @@ class Precompiled:
         def making() -> Step:
             # clang goes back to the text, so that must outlast this call, unchanged.
             if not (source := self._folder / f"{key}.hipi").exists():
-                source.write_bytes(file.read_bytes()[start:end])
+                with appearing(source) as partial:
+                    partial.write_bytes(file.read_bytes()[start:end])
             return hip_prelude.precompiling(step, source, header.name)
 
         if not await self._provide(key, header, making, run):

@@ -29,6 +29,7 @@ class Project:
     repairs: Repairs = field(default_factory=Repairs)
     hints: tuple[Hint, ...] = ()
     exact: bool = False
+    keeps_witnesses: bool = False  # of all its compiles, which takes up to megabytes each
 
 
 @dataclass
