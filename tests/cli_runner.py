@@ -37,8 +37,9 @@ class Ran:
         return Path(self.result["artifacts"][0])
 
 
-def start(command, *arguments, cwd, **env):
-    argv = [*FATWOOD, *command.split(), "--json", *map(str, arguments)]
+def start(command, *arguments, cwd, under=(), **env):
+    """`under` is a command that starts fatwood."""
+    argv = [*under, *FATWOOD, *command.split(), "--json", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     variables = {name: str(value) for name, value in env.items()}
     # A test run in the background would pass on that it ignores SIGINT.

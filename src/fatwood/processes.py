@@ -2,17 +2,22 @@
 
 import contextlib
 import functools
+import itertools
 import os
 import secrets
 import subprocess
 import sys
+import threading
 from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any
 
 import psutil
 
 Argv = Sequence[str | Path]
+
+_POLL_SECONDS = 0.1
 
 
 @functools.cache
@@ -69,9 +74,27 @@ def run(
     env: Mapping[str, str] | None = None,
     stdin: str = "",
     timeout_seconds: float | None = None,
+    stop: threading.Event | None = None,
 ) -> subprocess.CompletedProcess[str]:
-    """Run a command to its end and capture its output. The caller judges the exit status."""
+    """Run a command to its end and capture its output. The caller judges the exit status.
+
+    Ctrl-C reaches only the main thread, so another passes `stop`, and gets CancelledError.
+    """
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with started(argv, env=env, cwd=cwd, encoding="utf-8", errors="replace", **pipes) as process:
-        stdout, stderr = process.communicate(stdin, timeout_seconds)
+        stdout, stderr = _communicate(process, stdin, timeout_seconds, stop or threading.Event())
     return subprocess.CompletedProcess(argv, process.returncode, stdout, stderr)
+
+
+def _communicate(
+    process: subprocess.Popen[str], stdin: str, seconds: float | None, stop: threading.Event
+) -> tuple[str, str]:
+    """Polls are counted, so that the time for which fatwood was suspended is not."""
+    for polls in itertools.count():
+        if stop.is_set():
+            break
+        if seconds is not None and polls * _POLL_SECONDS >= seconds:
+            raise subprocess.TimeoutExpired(process.args, seconds)
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return process.communicate(None if polls else stdin, _POLL_SECONDS)
+    raise CancelledError

@@ -52,3 +52,7 @@ def test_no_child_survives_kill_9():
         grandchild = psutil.Process(int(parent.stdout.readline()))
         parent.kill()
     assert ends(grandchild)
+
+
+def test_a_slow_reader_gets_all_its_input():
+    assert run(["sh", "-c", "sleep 0.3; wc -c"], stdin="x" * 10**6).stdout.strip() == "1000000"

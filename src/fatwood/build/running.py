@@ -1,6 +1,8 @@
 """Starts and ends the engine for one command, and says who watches it."""
 
 import contextlib
+import math
+import os
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -14,6 +16,7 @@ from fatwood.build.workspace import workspace
 from fatwood.engine.engine import Engine
 from fatwood.engine.journal import Progress
 from fatwood.engine.repairs import Report
+from fatwood.engine.stalls import DEFAULT_STALL_SECONDS
 from fatwood.engine.store import Store
 from fatwood.errors import InputError
 from fatwood.findings import Finding
@@ -49,7 +52,7 @@ def running_engine(settings: Settings, title: str, say: Say = lambda _: None) ->
     cluster = _cluster(settings.cluster, report) if settings.cluster else None
     with workspace() as folder:
         cores = probe_limits(settings).cores
-        engine = Engine(store, folder, cores, settings.memory_bytes, cluster)
+        engine = Engine(store, folder, cores, settings.memory_bytes, cluster, _stall_seconds())
         try:
             with store.opened(), engine.running():
                 if cluster and engine.all_cores > cores:
@@ -63,6 +66,15 @@ def running_engine(settings: Settings, title: str, say: Say = lambda _: None) ->
         summary = f"The cache could not be written, so the next build starts over: {error}"
         findings.append(Finding("cache-unwritable", "warning", summary))
     engine.findings = tuple(findings)
+
+
+def _stall_seconds() -> float:
+    text = os.environ.get("FATWOOD_STALL_SECONDS") or DEFAULT_STALL_SECONDS
+    with contextlib.suppress(ValueError):
+        if 0 < (seconds := float(text)) < math.inf:
+            return seconds
+    summary = f"`FATWOOD_STALL_SECONDS` is `{text}`, which is not a number above 0"
+    raise InputError.of("bad-setting", summary, "Write it like `1800`, or unset it.")
 
 
 def _store(settings: Settings, report: Report) -> Store:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from fatwood.errors import BuildError
 from fatwood.folders import cache_folder
 from fatwood.machine.kept import short_key
 
@@ -41,7 +42,12 @@ def workspace() -> Iterator[Path]:
             folder = Path(tempfile.mkdtemp(prefix="run-", dir=_work_root()))
             stack.enter_context(FileLock(folder / "lock"))
         stack.callback(_remove, folder)
-        yield folder
+        try:
+            yield folder
+        except Exception:
+            _require_intact(folder)
+            raise
+        _require_intact(folder)
 
 
 def remove_abandoned() -> None:
@@ -69,6 +75,16 @@ def private_temporary_folder(instead_of: Path) -> Path:
     if status.st_uid != os.getuid() or not stat.S_ISDIR(status.st_mode):
         raise PermissionError(f"{folder} belongs to someone else")
     return folder
+
+
+def _require_intact(folder: Path) -> None:
+    """Whatever the build made of its missing files, this is the cause."""
+    if not (folder / "lock").exists():
+        raise BuildError.of(
+            "cache-vanished",
+            f"{folder.parent} was removed while the build worked in it",
+            "Run the same command again. To free space during a build, use `fatwood cache prune`.",
+        )
 
 
 def _work_root() -> Path:

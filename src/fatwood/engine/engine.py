@@ -23,6 +23,7 @@ from fatwood.engine.project import Project
 from fatwood.engine.session import Mode, Session
 from fatwood.engine.shared import Shared
 from fatwood.engine.shims import write_shims
+from fatwood.engine.stalls import DEFAULT_STALL_SECONDS
 from fatwood.engine.store import Store
 from fatwood.engine.tools import Tools
 from fatwood.engine.witness import Files
@@ -42,15 +43,15 @@ class Engine:
         cores: int,
         memory_bytes: int | None,
         cluster: Cluster | None = None,
+        stall_seconds: float = DEFAULT_STALL_SECONDS,
     ) -> None:
         self.cores = self.all_cores = cores  # `all_cores` counts the cluster's too
         self.findings: tuple[Finding, ...] = ()
         # Enough calls at a time to choose among; few enough that their files and shims stay small.
         self.open_calls = max(min(96, (memory_bytes or 2**40) // 2**27), 2 * cores)
-        executor = Executor(cores, memory_bytes, scratch, cluster)
-        self.shared = Shared(
-            store, executor, Tools(Files()), scratch, asyncio.Semaphore(self.open_calls)
-        )
+        executor = Executor(cores, memory_bytes, scratch, cluster, stall_seconds)
+        tools = Tools(Files(), stall_seconds)
+        self.shared = Shared(store, executor, tools, scratch, asyncio.Semaphore(self.open_calls))
         self._cluster, self._joined = cluster, contextlib.AsyncExitStack()
         self._address = f"fatwood-{secrets.token_hex(16)}"
         self._sessions: dict[str, Session] = {}
@@ -73,6 +74,7 @@ class Engine:
             yield
         finally:
             watching.cancel()
+            self.shared.tools.stop.set()
             self._call(self._shut_down(server))
             self._loop.call_soon_threadsafe(self._loop.stop)
             thread.join()

@@ -5,6 +5,7 @@ It runs those for this machine itself, and hands the others to the cluster.
 
 import asyncio
 import contextlib
+import copy
 import os
 import re
 import signal
@@ -17,8 +18,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from fatwood.engine.calls import Result
+from fatwood.engine.cluster.on_worker import MAX_OUTPUT_BYTES, require_room
 from fatwood.engine.placement import Placement, Places
 from fatwood.engine.scheduler import Scheduler, Ticket
+from fatwood.engine.stalls import DEFAULT_STALL_SECONDS, StalledError, stalls
 from fatwood.engine.steps import Step
 from fatwood.engine.usage import UsageProbe
 from fatwood.machine.resources import probe_resources
@@ -27,7 +30,8 @@ lazy from fatwood.engine.cluster.cluster import Cluster
 
 _LOOK_SECONDS = 0.2
 _TRIES_WHEN_KILLED = 3
-_MAX_OUTPUT_BYTES = 8 * 2**20
+_TRIES_WHEN_STALLED = 2
+_RESERVED_OUTPUT_BYTES = 2**14
 _KILLED = re.compile(
     r"Killed signal terminated program|internal compiler error: Killed|died due to signal 9"
     r"|unable to execute command: Killed|terminated with signal 9|^Killed$"
@@ -55,6 +59,7 @@ class Attempt:
     peak_bytes: int = 0
     result: Result = field(default_factory=lambda: Result(0))
     stopped: bool = False  # by us, to make room
+    stalled: bool = False
     worker: str = ""  # of the cluster, if it did not run here
     sent_bytes: int = 0
     received_bytes: int = 0
@@ -74,12 +79,14 @@ class Executor:
         memory_limit_bytes: int | None,
         scratch: Path,
         cluster: Cluster | None = None,
+        stall_seconds: float = DEFAULT_STALL_SECONDS,
     ) -> None:
         self.scheduler = Scheduler(cores, memory_limit_bytes or probe_resources().memory_bytes)
         self.placement = Placement(self.scheduler)
         self.memory_curve: list[tuple[float, int]] = []
         self._limit_bytes, self._scratch, self._cluster = memory_limit_bytes, scratch, cluster
-        self._usage = UsageProbe()
+        self._stall_seconds, self._usage = stall_seconds, UsageProbe()
+        self._full_disk: tuple[float, OSError] | None = None  # when it was last seen, and how
         self._waiters = ThreadPoolExecutor(cores + 1)  # A core must not idle behind other work.
         self._admitted: dict[Ticket, asyncio.Future[Scheduler]] = {}
         self._processes: dict[Ticket, tuple[int, Attempt]] = {}
@@ -107,7 +114,12 @@ class Executor:
                     continue
                 was_alone = len(self.scheduler.running) == 1
                 await self._run_process(ticket, command(place), attempt)
+            self._require_room(since=attempt.started)
             ticket.peak_bytes = max(ticket.peak_bytes, attempt.peak_bytes)
+            if attempt.stalled:
+                if sum(one.stalled for one in attempts) >= _TRIES_WHEN_STALLED:
+                    raise StalledError(step.argv[0], self._stall_seconds)
+                continue
             if not attempt.stopped and not was_killed(attempt.result):
                 if trip and not attempt.result.status:
                     trip.succeeded_here()
@@ -141,6 +153,10 @@ class Executor:
             is_tight = self.used_bytes > self.scheduler.memory_bytes * 0.7
             await asyncio.sleep(_LOOK_SECONDS / 4 if is_tight else _LOOK_SECONDS)
 
+    def note_full_disk(self, error: OSError) -> None:
+        """The steps that are running may have lost a write, even if there is room again later."""
+        self._full_disk = time.monotonic(), error
+
     @property
     def has_cluster(self) -> bool:
         return self._cluster is not None
@@ -152,6 +168,11 @@ class Executor:
     @property
     def peak_bytes(self) -> int:
         return max((size for _, size in self.memory_curve), default=0)
+
+    def _require_room(self, since: float) -> None:
+        if self._full_disk and self._full_disk[0] >= since:
+            raise copy.copy(self._full_disk[1])
+        require_room(self._scratch)
 
     def _look(self) -> None:
         usage = self._usage.probe({pid for pid, _ in self._processes.values()})
@@ -195,6 +216,8 @@ class Executor:
 
     async def _run_process(self, ticket: Ticket, command: Command, attempt: Attempt) -> None:
         with tempfile.TemporaryFile(dir=self._scratch) as output:
+            # Or a linker that fills the disk could not say so.
+            os.pwrite(output.fileno(), bytes(_RESERVED_OUTPUT_BYTES), 0)
             process = subprocess.Popen(
                 command.argv,
                 cwd=command.cwd,
@@ -207,7 +230,9 @@ class Executor:
             # asyncio's own subprocesses would hide the kernel's exact figures for time and memory.
             ended = asyncio.wrap_future(self._waiters.submit(os.wait4, process.pid, 0))
             try:
-                await asyncio.shield(ended)
+                attempt.stalled = await stalls(process.pid, ended, self._stall_seconds)
+                if attempt.stalled:
+                    kill_tree(process.pid)
             except asyncio.CancelledError:
                 kill_tree(process.pid)
                 raise
@@ -219,7 +244,7 @@ class Executor:
             attempt.cpu_seconds = usage.ru_utime + usage.ru_stime
             attempt.peak_bytes = max(attempt.peak_bytes, usage.ru_maxrss * 1024)
             output.seek(0)
-            text = output.read(_MAX_OUTPUT_BYTES).decode(errors="replace")
+            text = output.read(MAX_OUTPUT_BYTES).rstrip(b"\0").decode(errors="replace")
             attempt.result = Result(process.returncode, text)
 
 

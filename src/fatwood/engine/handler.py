@@ -20,8 +20,10 @@ from fatwood.engine.project import Observations, Project
 from fatwood.engine.runs import Runs
 from fatwood.engine.shared import Shared
 from fatwood.engine.shortcuts import Shortcuts
+from fatwood.engine.stalls import StalledError
 from fatwood.engine.steps import OBJECT, Step, Tool
 from fatwood.engine.store import digest_of
+from fatwood.errors import BuildError
 from fatwood.findings import Finding, facts
 from fatwood.folders import appearing
 from fatwood.machine.resources import format_size
@@ -53,9 +55,13 @@ class Handler:
         except StepFailedError as failure:
             return Result(failure.result.status, prepared.paths.real(failure.result.output))
         except OutOfMemoryError as error:
-            finding = _out_of_memory(prepared, error)
-            self.seen.report(finding)
-            return Result(1, f"fatwood: error: {finding.summary}\n")
+            return self._fail(_out_of_memory(prepared, error))
+        except StalledError as error:
+            return self._fail(_hung(prepared, error))
+        except OSError as error:
+            if not (finding := self._full_disk(error)):
+                raise
+            return self._fail(finding)
         finally:
             self.seen.steps += sum(map(len, job.notes.values())) or 1
             job.close()
@@ -68,8 +74,10 @@ class Handler:
         job = self._job(prepared)
         try:
             await self._compile(job, prepared, fetch=False)
-        except StepFailedError, OutOfMemoryError, NotUnderstoodError, OSError:
+        except StepFailedError, OutOfMemoryError, StalledError, NotUnderstoodError:
             pass
+        except OSError as error:
+            self._full_disk(error)
         finally:
             job.close()
 
@@ -81,9 +89,24 @@ class Handler:
         job = self._job(prepared)
         try:
             steps = await plan_steps(prepared, job.scratch, self.shared.tools)
-        except NotUnderstoodError:
+        except NotUnderstoodError, StalledError:
             steps = [Step(Tool.WHOLE if gcc.sources_of(prepared.options) else Tool.LINK, ())]
         job.runs.plan(_expected(steps))
+
+    def _fail(self, finding: Finding) -> Result:
+        self.seen.report(finding)
+        return Result(1, f"fatwood: error: {finding.summary}\nfatwood: fix: {finding.fix}\n")
+
+    def _full_disk(self, error: OSError) -> Finding | None:
+        """If that is the error, tell the executor before the call's files go and make room."""
+        scratch, name = self.shared.scratch, error.filename
+        if not name or Path(name).is_relative_to(scratch):  # One finding does for all of them.
+            error = OSError(error.errno, error.strerror, str(scratch.parent))
+        (finding,) = BuildError.from_os_error(error).findings
+        if finding.kind != "disk-full":
+            return None
+        self.shared.executor.note_full_disk(error)
+        return finding
 
     def _job(self, prepared: Prepared) -> Job:
         output = prepared.paths.fixed(str(prepared.call.cwd / prepared.output))
@@ -238,4 +261,15 @@ def _out_of_memory(prepared: Prepared, error: OutOfMemoryError) -> Finding:
         ),
         "Raise `--memory`, free some memory, or build on a larger machine. "
         "The steps that are done stay in the cache.",
+    )
+
+
+def _hung(prepared: Prepared, error: StalledError) -> Finding:
+    return Finding(
+        "compiler-hung",
+        "error",
+        f"{Path(error.program).name} hangs on {_short(prepared)}",
+        facts(f"{error.program} did nothing for {error.seconds:g} s, and was stopped"),
+        "Look for what it waits on, such as a network file system or a wrapper's server. "
+        "To wait longer, raise `FATWOOD_STALL_SECONDS`.",
     )

@@ -14,7 +14,7 @@ from subprocess import CompletedProcess
 from fatwood.engine import gcc
 from fatwood.engine.calls import Call, NotUnderstoodError, Option, values_of, words_of
 from fatwood.engine.steps import OBJECT, Step, Tool
-from fatwood.processes import run
+from fatwood.engine.tools import Tools
 
 ARCH_OPTIONS = ("--offload-arch", "--amdgpu-target", "--cuda-gpu-arch", "--no-offload-arch")
 COMPILE_VARIABLE = "HIPCC_COMPILE_FLAGS_APPEND"
@@ -51,17 +51,17 @@ def with_flag_variable(call: Call, options: Sequence[Option]) -> list[Option]:
         raise NotUnderstoodError(f"quotes in {COMPILE_VARIABLE}") from error
 
 
-def split_compile(call: Call, options: Sequence[Option], unit: str) -> list[Step]:
+def split_compile(call: Call, options: Sequence[Option], unit: str, tools: Tools) -> list[Step]:
     """`unit` tells this file's device symbols from those of all others in its library."""
     _require_supported(options)
-    listed = _list(call, options)
+    listed = _list(call, options, tools)
     command, own = _clang_command(call, options, listed.stdout)
     if "amdgcn" not in listed.stderr:  # hipcc takes a .c file for C.
         return [*gcc.split_compile(command, own)]
     if "clang-linker-wrapper" in listed.stderr:
         # The new driver delays code generation to a link of all targets, which cannot be split.
         extra = Option(_OLD_DRIVER, "", (_OLD_DRIVER,))
-        own, listed = [*own, extra], _list(call, [*options, extra])
+        own, listed = [*own, extra], _list(call, [*options, extra], tools)
     # clang's own choice of this depends on the folder and on the list of targets.
     named = [] if values_of(own, "-cuid", "-fuse-cuid") else [f"-cuid={unit}"]
     own += gcc.parse_gcc([*named, "-Qunused-arguments"], call.cwd)
@@ -105,9 +105,9 @@ def _require_supported(options: Sequence[Option]) -> None:
         raise NotUnderstoodError("a HIP call that does not make one object file")
 
 
-def _list(call: Call, options: Sequence[Option]) -> CompletedProcess[str]:
+def _list(call: Call, options: Sequence[Option], tools: Tools) -> CompletedProcess[str]:
     argv = (call.compiler, "-###", *words_of(options))
-    listed = run(argv, cwd=call.cwd, env={**call.env, "HIPCC_VERBOSE": "1"})
+    listed = tools.run(argv, call.cwd, {**call.env, "HIPCC_VERBOSE": "1"})
     if listed.returncode or re.search(r"(?m)^\S+: error: ", listed.stderr):
         raise NotUnderstoodError("options that clang rejects")
     return listed

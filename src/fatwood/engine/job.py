@@ -18,6 +18,7 @@ from fatwood.engine.store import Entry, describe, digest_of
 from fatwood.engine.tools import forced_includes
 from fatwood.engine.witness import Witness
 
+_NOT_UTF8 = "a path or an option that is not UTF-8"
 _CLOCK_SLACK_NS = 20_000_000  # File times come from a coarser clock than ours.
 
 
@@ -80,7 +81,10 @@ class Job:
             for earlier in tasks:
                 if step.follows(earlier):
                     await asyncio.shield(tasks[earlier])
-            await self._obtain(step)
+            try:
+                await self._obtain(step)
+            except UnicodeEncodeError as error:  # The cache's records hold only text.
+                raise NotUnderstoodError(_NOT_UTF8) from error
 
         tasks.update((step, asyncio.create_task(in_turn(step))) for step in steps)
         try:
@@ -157,6 +161,8 @@ class Job:
         self.scratch.mkdir(exist_ok=True)
         if step.tool == Tool.PREPROCESS:
             result, note = await self._preprocess(step, inputs)
+            if result.status and "\nUnicodeEncodeError: " in result.output:  # a header's name
+                raise NotUnderstoodError(_NOT_UTF8)
             may_keep = note.witness is not None
         else:
             if not step.reads_project or self.shared.executor.has_cluster:

@@ -9,7 +9,6 @@ from fatwood.engine.prepare import Prepared
 from fatwood.engine.steps import Step
 from fatwood.engine.store import digest_of
 from fatwood.engine.tools import Tools
-from fatwood.processes import run
 
 
 async def plan_steps(prepared: Prepared, scratch: Path, tools: Tools) -> list[Step]:
@@ -17,7 +16,7 @@ async def plan_steps(prepared: Prepared, scratch: Path, tools: Tools) -> list[St
     call, options = prepared.call, [*prepared.options]
     if hip.is_hip(call, options):
         unit = digest_of(_seed(prepared), Path(prepared.output).name)[:16]
-        return await asyncio.to_thread(hip.split_compile, call, options, unit)
+        return await asyncio.to_thread(hip.split_compile, call, options, unit, tools)
     if not call.is_nvcc:
         return [*gcc.split_compile(call.compiler, options)]
     if not values_of(options, "-frandom-seed") and await tools.has_option(
@@ -27,7 +26,7 @@ async def plan_steps(prepared: Prepared, scratch: Path, tools: Tools) -> list[St
         seed = _seed(prepared)[:8]  # With 16 digits, nvcc 13.0's module ids are still random.
         options.append(Option("-frandom-seed", seed, (f"--frandom-seed=0x{seed}",)))
     argv = (call.compiler, *nvcc.listing_arguments(options, scratch))
-    listing = await asyncio.to_thread(run, argv, cwd=call.cwd, env=call.env)
+    listing = await asyncio.to_thread(tools.run, argv, call.cwd, call.env)
     if listing.returncode:
         raise NotUnderstoodError("options that nvcc rejects")
     return nvcc.parse_listing(listing.stderr, scratch, prepared.paths)

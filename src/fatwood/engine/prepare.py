@@ -39,9 +39,8 @@ class Prepared:
     @property
     def subject(self) -> str:
         """The file that the call is known by: its source, or what it links."""
-        return self.paths.fixed(
-            str(self.call.cwd / [*gcc.sources_of(self.options), self.output][0])
-        )
+        path = str(self.call.cwd / [*gcc.sources_of(self.options), self.output][0])
+        return self.paths.fixed(path).encode(errors="backslashreplace").decode()
 
 
 def prepare(call: Call, project: Project, report: Report) -> Prepared | None:

@@ -6,6 +6,8 @@ import os
 import re
 import shlex
 import shutil
+import subprocess
+import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from typing import Any
 from fatwood.engine import gcc
 from fatwood.engine.calls import NotUnderstoodError, Option
 from fatwood.engine.paths import PathMap
+from fatwood.engine.stalls import StalledError
 from fatwood.engine.steps import Step, Tool
 from fatwood.engine.store import digest_of
 from fatwood.engine.witness import Files
@@ -28,10 +31,20 @@ _OF_ONE_FILE = ("-frandom-seed", "-cuid")  # They differ for each file, and chan
 
 
 class Tools:
-    def __init__(self, files: Files) -> None:
-        self.files = files
+    def __init__(self, files: Files, stall_seconds: float) -> None:
+        self.files, self._stall_seconds = files, stall_seconds
+        self.stop = threading.Event()  # ends the questions that are still open
         self._answers: dict[Hashable, asyncio.Future[Any]] = {}
         self.programs: set[str] = set()  # every file that an identity was made of
+
+    def run(
+        self, argv: Sequence[str], cwd: Path | None = None, env: Mapping[str, str] | None = None
+    ) -> subprocess.CompletedProcess[str]:
+        """Put a question that a compiler answers at once, unless it hangs."""
+        try:
+            return run(argv, cwd=cwd, env=env, timeout_seconds=self._stall_seconds, stop=self.stop)
+        except subprocess.TimeoutExpired as error:
+            raise StalledError(argv[0], self._stall_seconds) from error
 
     async def identity(self, step: Step, env: Mapping[str, str], paths: PathMap) -> str:
         """A digest of the programs that the step really runs, and of the files that they load."""
@@ -57,14 +70,14 @@ class Tools:
         flags = tuple(f for f in gcc.search_flags(options) if not f.startswith(_OF_ONE_FILE))
         command = (argv[0], *flags, "-x", gcc.language_of(argv[0], options), "-E", "-v", os.devnull)
         asked = (command, cwd, *(env.get(name) for name in COMPILER_VARIABLES))
-        answer = await self._once(asked, lambda: _ask(command, cwd, env))
+        answer = await self._once(asked, lambda: self._ask(command, cwd, env))
         listed = answer.partition("search starts here:")[2].partition("End of search list")[0]
         folders = re.findall(r"(?m)^ (.+)", listed) + re.findall(r'ignoring .* "(.+)"', answer)
         return list(dict.fromkeys(os.path.join(cwd, folder).rstrip("/") for folder in folders))
 
     async def has_option(self, program: str, option: str) -> bool:
         asking = (program, "--help")
-        return option in await self._once(asking, lambda: run(asking).stdout)
+        return option in await self._once(asking, lambda: self.run(asking).stdout)
 
     async def _once[T](self, question: Hashable, answer: Callable[[], T]) -> T:
         if question not in self._answers:
@@ -76,7 +89,7 @@ class Tools:
         self, program: str, flags: Sequence[str], env: Mapping[str, str]
     ) -> tuple[str, str]:
         """`-###` shows through wrappers, and what `-march=native` stands for."""
-        ask = functools.partial(_ask, cwd=Path("/"), env=env)
+        ask = functools.partial(self._ask, cwd=Path("/"), env=env)
         listing = ask([program, *flags, "-###", "-x", "c++", "-S", os.devnull, "-o", os.devnull])
         commands = [line for line in listing.splitlines() if re.match(r' "?/', line)]
         behind = [shlex.split(command)[0] for command in commands]
@@ -90,6 +103,12 @@ class Tools:
         version = re.findall(r"(?m)^.*(?:gcc|clang) version.*", listing)
         return self._digest(programs), "\n".join(version + commands)
 
+    def _ask(self, command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> str:
+        answer = self.run(command, cwd, {**env, "LC_ALL": "C"})
+        if answer.returncode:
+            raise NotUnderstoodError("a compiler that does not answer as gcc and clang do")
+        return answer.stderr + answer.stdout
+
     def _digest(self, programs: Sequence[str | Path]) -> str:
         self.programs.update(map(str, programs))
         return digest_of(*(self.files.digest(str(program)) for program in programs))
@@ -98,10 +117,3 @@ class Tools:
 def forced_includes(options: Sequence[Option], cwd: Path) -> list[str]:
     """`-include` looks in the working folder before the search path."""
     return [os.path.join(cwd, o.value) for o in options if o.name in ("-include", "-imacros")]
-
-
-def _ask(command: Sequence[str], cwd: Path, env: Mapping[str, str]) -> str:
-    answer = run(command, cwd=cwd, env={**env, "LC_ALL": "C"})
-    if answer.returncode:
-        raise NotUnderstoodError("a compiler that does not answer as gcc and clang do")
-    return answer.stderr + answer.stdout

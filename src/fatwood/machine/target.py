@@ -4,6 +4,7 @@ import json
 import mmap
 import re
 import shutil
+import subprocess
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -70,7 +71,7 @@ def probe_target(python: Path | str) -> Target:
     found = next(filter(None, map(shutil.which, (f"{name}/bin/python", name, f"python{name}"))), "")
     try:
         facts = json.loads(run([found, "-c", _PROBE], timeout_seconds=60).stdout.splitlines()[-1])
-    except (OSError, IndexError, ValueError) as error:
+    except (OSError, IndexError, ValueError, subprocess.TimeoutExpired) as error:
         raise InputError.of(
             "bad-python",
             f"`{python}` is not a Python interpreter that runs",

@@ -72,5 +72,5 @@ def _read_memo(memo: Path) -> dict[Stamp, bytes]:
 
 
 def _write_memo(memo: Path, digests: dict[Stamp, bytes]) -> None:
-    with appearing(memo) as partial:
+    with suppress(OSError), appearing(memo) as partial:  # It only saves time.
         partial.write_bytes(msgspec.msgpack.encode(digests))

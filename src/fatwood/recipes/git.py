@@ -18,6 +18,8 @@ from fatwood.processes import run
 
 # Set inside hooks; they would point every command at the user's repository.
 _LOCATING = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_COMMON_DIR", "GIT_OBJECT_DIRECTORY")
+# By itself, git waits for ever on a server that has fallen silent.
+_PATIENCE = {"GIT_HTTP_LOW_SPEED_LIMIT": "1", "GIT_HTTP_LOW_SPEED_TIME": "600"}
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ def run_git(
         raise InputError.of("missing-tool", "git is not on PATH", "Install git.")
     inherited = {name: value for name, value in os.environ.items() if name not in _LOCATING}
     quiet = {"GIT_TERMINAL_PROMPT": "0", "GIT_OPTIONAL_LOCKS": "0", "LC_ALL": "C"}
-    return run(["git", *args], cwd=cwd, env={**inherited, **quiet, **(env or {})})
+    return run(["git", *args], cwd=cwd, env={**_PATIENCE, **inherited, **quiet, **(env or {})})
 
 
 def probe_checkout(folder: Path) -> Checkout | None:

@@ -5,6 +5,7 @@ Python. It may import only what `distributed` itself needs.
 """
 
 import contextlib
+import errno
 import gzip
 import hashlib
 import io
@@ -23,6 +24,7 @@ import psutil
 
 HERE = "/fatwood/worker"  # stands for the step's folder, in commands and variables
 MAX_OUTPUT_BYTES = 8 * 2**20
+_LEAST_FREE_BYTES = 64 * 2**20
 _BLOCK_BYTES = 2**20
 _POLL_SECONDS = 0.05
 
@@ -99,8 +101,19 @@ def run_step(order: Order) -> Receipt:
         output.seek(0)
         receipt["output"] = output.read(MAX_OUTPUT_BYTES).decode(errors="replace")
         if not receipt["status"]:
+            require_room(folder)
             receipt["outputs"] = {one: pack(folder / one) for one in order["outputs"]}
     return receipt
+
+
+def require_room(folder: Path) -> None:
+    """On a full disk, CUDA 13's cudafe++, cicc, ptxas and fatbinary cut files short and exit 0."""
+    disk = shutil.disk_usage(folder)
+    if disk.total and disk.free < _LEAST_FREE_BYTES:  # Some file systems give no figures.
+        reason = f"No space left on device (under {_LEAST_FREE_BYTES // 2**20} MiB)"
+        raise OSError(errno.ENOSPC, reason, str(folder))
+    with tempfile.TemporaryFile(dir=folder) as file:  # Only a write shows a user's quota.
+        file.write(bytes(2**16))
 
 
 def this_system() -> str:
