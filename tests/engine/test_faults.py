@@ -88,6 +88,11 @@ def test_a_compiler_that_hangs_in_a_question_does_not_hold_up_a_signal(tiny):
     assert (finish(process).status, tiny.strays()) == (130, [])
 
 
+def test_ctrl_c_in_a_terminal_reaches_the_shims_quietly(tiny):
+    env = tiny.compiler('case "$*" in *-shared*) kill -INT 0; sleep 1000;; esac')
+    assert tiny.build(**env, under=["setsid"]).status == 130
+
+
 @pytest.mark.parametrize("text", ["0", "-1", "nan", "10 min"])
 def test_a_bad_time_for_a_hang(tmp_path, text):
     ran = fatwood_in_process("run", "--cpu", "--", "true", cwd=tmp_path, FATWOOD_STALL_SECONDS=text)

@@ -68,9 +68,17 @@ def values_of(options: Iterable[Option], *names: str) -> list[str]:
     return [option.value for option in options if option.name in names]
 
 
+def split_words(text: str, origin: str) -> list[str]:
+    """As a shell would. A line of a listing ends early if an option holds a line break."""
+    try:
+        return shlex.split(text)
+    except ValueError as error:
+        raise NotUnderstoodError(f"quotes in {origin}") from error
+
+
 def read_option_file(path: Path) -> list[str]:
     try:
-        return shlex.split(path.read_text(errors="surrogateescape"))
+        return split_words(path.read_text(errors="surrogateescape"), "an option file")
     except (OSError, ValueError) as error:
         raise NotUnderstoodError("an option file that cannot be read") from error
 

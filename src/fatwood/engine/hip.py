@@ -5,14 +5,13 @@ compiled by that same command, with clang's own switch for one side.
 """
 
 import re
-import shlex
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from subprocess import CompletedProcess
 
 from fatwood.engine import gcc
-from fatwood.engine.calls import Call, NotUnderstoodError, Option, values_of, words_of
+from fatwood.engine.calls import Call, NotUnderstoodError, Option, split_words, values_of, words_of
 from fatwood.engine.steps import OBJECT, Step, Tool
 from fatwood.engine.tools import Tools
 
@@ -45,10 +44,7 @@ def is_hip(call: Call, options: Sequence[Option]) -> bool:
 def with_flag_variable(call: Call, options: Sequence[Option]) -> list[Option]:
     """hipcc adds these only where it compiles. The repairs must reach them too."""
     text = call.env.get(COMPILE_VARIABLE, "") if call.is_hipcc and gcc.sources_of(options) else ""
-    try:
-        return [*options, *gcc.parse_gcc(shlex.split(text), call.cwd)]
-    except ValueError as error:
-        raise NotUnderstoodError(f"quotes in {COMPILE_VARIABLE}") from error
+    return [*options, *gcc.parse_gcc(split_words(text, COMPILE_VARIABLE), call.cwd)]
 
 
 def split_compile(call: Call, options: Sequence[Option], unit: str, tools: Tools) -> list[Step]:
@@ -72,7 +68,8 @@ def parse_listing(
     listing: str, clang: str, options: Sequence[Option], env: Mapping[str, str]
 ) -> list[Step]:
     """The steps, in an order in which they can run. `listing` is the answer to `-###`."""
-    commands = [shlex.split(line) for line in listing.splitlines() if line.startswith(' "')]
+    lines = (line for line in listing.splitlines() if line.startswith(' "'))
+    commands = [split_words(line, "clang's listing") for line in lines]
     bundlers = [argv for argv in commands if "clang-offload-bundler" in Path(argv[0]).name]
     known = [argv for argv in commands if argv[1:2] in (["-cc1"], ["-flavor"]) or argv in bundlers]
     if len(bundlers) != 1 or known != commands or "-fcuda-include-gpubinary" not in commands[-1]:
@@ -120,7 +117,7 @@ def _clang_command(call: Call, options: Sequence[Option], told: str) -> tuple[st
     # hipcc hands this line to a shell.
     if not line or re.search(r"[$`;|&<>()*?~]", re.sub(r"\\.|'[^']*'", "", line[1])):
         raise NotUnderstoodError("shell syntax in hipcc's command")
-    clang, *arguments = shlex.split(line[1])
+    clang, *arguments = split_words(line[1], "hipcc's command") or [""]
     if "clang" not in Path(clang).name:
         raise NotUnderstoodError(f"a hipcc that starts {Path(clang).name}")
     return clang, [o for o in gcc.parse_gcc(arguments, call.cwd) if o.name != "-###"]

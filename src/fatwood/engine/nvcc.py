@@ -4,7 +4,6 @@ Nothing is found by position, and any line that is not known means that nvcc run
 """
 
 import re
-import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +14,7 @@ from fatwood.engine.calls import (
     Option,
     parse_options,
     read_option_file,
+    split_words,
     values_of,
     words_of,
 )
@@ -115,10 +115,7 @@ def _parse_options_file(path: Path, cwd: Path) -> list[Option]:
 
 
 def with_flag_variables(arguments: Sequence[str], env: Mapping[str, str]) -> list[str]:
-    try:
-        first, last = (shlex.split(env.get(name, "")) for name in FLAG_VARIABLES)
-    except ValueError as error:
-        raise NotUnderstoodError("quotes in NVCC_APPEND_FLAGS or NVCC_PREPEND_FLAGS") from error
+    first, last = (split_words(env.get(name, ""), name) for name in FLAG_VARIABLES)
     return [*first, *arguments, *last]
 
 
@@ -145,7 +142,7 @@ def parse_listing(listing: str, scratch: Path, paths: PathMap) -> list[Step]:
         command = line[3:].replace("$CICC_PATH/", f"{variables.get('CICC_PATH')}/", 1)
         if re.search(r"""[$`;|&<>()*?~"'\\]""", _QUOTED.sub("", command)):
             raise NotUnderstoodError("shell syntax in nvcc's listing")
-        argv = shlex.split(command)
+        argv = split_words(command, "nvcc's listing")
         if not argv:
             raise NotUnderstoodError("an empty command in nvcc's listing")
         steps.append(_read_step(argv, f"{scratch}/", dict(variables), paths))

@@ -4,6 +4,7 @@ It starts thousands of times, so it imports nothing that is not built into Pytho
 Arguments: the engine's address, the compiler, and the compiler's arguments.
 """
 
+import _signal  # type: ignore[import-not-found]
 import _socket
 import marshal
 import posix
@@ -11,6 +12,8 @@ import sys
 
 
 def main() -> None:
+    if _signal.getsignal(_signal.SIGINT) is _signal.default_int_handler:
+        _signal.signal(_signal.SIGINT, _signal.SIG_DFL)  # Or Ctrl-C prints a traceback a shim.
     address, compiler, *arguments = sys.argv[1:]
     address, _, token = address.partition(":")
     connection = _socket.socket(_socket.AF_UNIX, _socket.SOCK_STREAM)

@@ -4,7 +4,6 @@ import asyncio
 import functools
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import threading
@@ -13,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from fatwood.engine import gcc
-from fatwood.engine.calls import NotUnderstoodError, Option
+from fatwood.engine.calls import NotUnderstoodError, Option, split_words
 from fatwood.engine.paths import PathMap
 from fatwood.engine.stalls import StalledError
 from fatwood.engine.steps import Step, Tool
@@ -92,11 +91,12 @@ class Tools:
         ask = functools.partial(self._ask, cwd=Path("/"), env=env)
         listing = ask([program, *flags, "-###", "-x", "c++", "-S", os.devnull, "-o", os.devnull])
         commands = [line for line in listing.splitlines() if re.match(r' "?/', line)]
-        behind = [shlex.split(command)[0] for command in commands]
+        behind = [split_words(command, "the compiler's listing")[0] for command in commands]
         assembler = ask([program, *flags, "-print-prog-name=as"]).strip()
         programs = [program, *behind, shutil.which(assembler, path=env.get("PATH")) or assembler]
         if "TOP" in env:  # nvcc's last step includes these.
-            includes = [Path(word[2:]) for word in shlex.split(env.get("INCLUDES", ""))]
+            words = split_words(env.get("INCLUDES", ""), "nvcc's listing")
+            includes = [Path(word[2:]) for word in words]
             programs += sorted(
                 str(p) for f in includes for p in (*f.glob("crt/*"), *f.glob("*_types.h"))
             )

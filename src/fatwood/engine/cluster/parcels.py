@@ -7,14 +7,13 @@ count. Compiler drivers stay here: `-###` tells what they would run, with `-marc
 import functools
 import itertools
 import re
-import shlex
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from fatwood.engine import gcc
-from fatwood.engine.calls import NotUnderstoodError, values_of
+from fatwood.engine.calls import NotUnderstoodError, split_words, values_of
 from fatwood.engine.cluster.on_worker import HERE, Order, pack
 from fatwood.engine.executor import Command
 from fatwood.engine.paths import PathMap
@@ -131,7 +130,7 @@ def _behind_driver(argv: Sequence[str], command: Command) -> tuple[list[list[str
     if not lines:
         raise NotUnderstoodError("a compiler that lists no commands")
     told = re.findall(r"(?m)^(COLLECT_(?:GCC|AS)_OPTIONS)=(.*)", listing)
-    return [*map(shlex.split, lines)], dict(reversed(told))
+    return [split_words(line, "the compiler's listing") for line in lines], dict(reversed(told))
 
 
 def _ask(argv: Sequence[str], command: Command) -> str:
