@@ -106,8 +106,9 @@ def parse_arch(text: str) -> Arch | None:
 def parse_arch_list(text: str) -> tuple[Arch, ...]:
     """Read a list in any usual spelling. `9.0+PTX` stands for `sm_90` and `compute_90`."""
     archs: set[Arch] = set()
-    cleaned = re.sub(r"\s*\+\s*ptx", "+ptx", _VENDOR_WORDS.sub("", text.lower()))
-    for word in re.findall(r"""[^\s;,"'\[\]]+""", cleaned):
+    spaced = " ".join(_VENDOR_WORDS.sub("", text.lower()).split())
+    cleaned = re.sub(r" ?\+ ?ptx", "+ptx", spaced)
+    for word in dict.fromkeys(re.findall(r"""[^\s;,"'\[\]]+""", cleaned)):
         named = _parse_word(word.removesuffix("+ptx"))
         archs.update(named)
         if word.endswith("+ptx"):
