@@ -83,3 +83,8 @@ def test_lists_survive_being_written_and_read(archs):
 def test_any_text_is_read_or_refused(text):
     with contextlib.suppress(InputError):
         assert parse_arch_list(text)
+
+
+def test_a_long_list_with_long_runs_of_spaces():
+    text = "H100;" * 100_000 + " " * 10**6 + "8.0 \t+\n PTX"
+    assert [*map(str, parse_arch_list(text))] == ["sm_80", "compute_80", "sm_90"]
