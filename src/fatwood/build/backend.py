@@ -14,11 +14,11 @@ from typing import Any
 import pyproject_hooks
 from build import BuildBackendException, BuildException, ProjectBuilder
 
+from fatwood.artifacts.files import read_text
 from fatwood.build.plan import Plan
 from fatwood.diagnose.redact import MASK, redact
 from fatwood.errors import InputError
 from fatwood.processes import started
-from fatwood.recipes.project import read_text
 
 _POLL_SECONDS = 0.05
 

@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
+from fatwood.artifacts.files import read_text
 from fatwood.artifacts.sbom import Bundled
 from fatwood.build.plan import Plan
 from fatwood.diagnose.redact import redact
 from fatwood.recipes.git import without_password
-from fatwood.recipes.project import read_text
 from fatwood.recipes.submodules import lacking_submodules
 from fatwood.toolchain.libraries import known_libraries, probe_library
 

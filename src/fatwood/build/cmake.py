@@ -12,12 +12,12 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
+from fatwood.artifacts.files import read_text
 from fatwood.build.backend import Backend
 from fatwood.build.cmake_plan import FORWARDED
 from fatwood.build.libraries import prefix_of
 from fatwood.engine.shims import LAUNCHER_VARIABLES
 from fatwood.errors import RefusedError
-from fatwood.recipes.project import read_text
 from fatwood.recipes.schema import CMake
 from fatwood.recipes.unbundling import unbundle
 from fatwood.toolchain.libraries import known_library

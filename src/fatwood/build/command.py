@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from fatwood.artifacts.files import read_text
 from fatwood.build.compilation import compilers_of
 from fatwood.build.environment import arch_variables, joined, with_shims
 from fatwood.build.plan import Say, require_linux
@@ -24,7 +25,6 @@ from fatwood.findings import Finding, worst_first
 from fatwood.folders import home_folder
 from fatwood.machine.target import active_python, probe_target
 from fatwood.processes import run, started
-from fatwood.recipes.project import read_text
 from fatwood.toolchain.choose import choose_toolchain
 from fatwood.toolchain.model import Toolchain
 from fatwood.toolchain.provision import provision_toolchain

@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from fatwood.artifacts.files import read_text
 from fatwood.build.plan import Plan
 from fatwood.engine.shims import Shims
 from fatwood.findings import Finding
 from fatwood.machine.arch import Arch, format_torch_arch_list
-from fatwood.recipes.project import read_text
 from fatwood.toolchain.model import Toolchain
 
 _FORCE_BUILD = re.compile(r"""["'](\w*FORCE_(?:RE)?BUILD)["'](.*)""")

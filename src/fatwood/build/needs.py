@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from fatwood.artifacts.files import read_text
 from fatwood.artifacts.wheelfile import open_wheel, read_requirements
 from fatwood.build.export.knowledge import read_knowledge
 from fatwood.errors import RefusedError
 from fatwood.findings import Finding
 from fatwood.machine.environments import Say, build_overlay
 from fatwood.machine.target import Target
-from fatwood.recipes.project import read_text
 
 _ALWAYS = ("setuptools", "wheel", "packaging")
 # Projects that are built without isolation often import these and declare none.

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from fatwood.artifacts.files import read_text
 from fatwood.artifacts.split import split_wheels
 from fatwood.artifacts.verify import verify_wheel
 from fatwood.build.delivery import Built, deliver
@@ -15,7 +16,6 @@ from fatwood.build.settings import parse_epoch
 from fatwood.errors import BuildError, FatwoodError
 from fatwood.findings import Finding, facts, has_error
 from fatwood.machine.arch import Arch
-from fatwood.recipes.project import read_text
 from fatwood.recipes.resolve import resolve_recipe
 
 Outcome = Built | FatwoodError

@@ -2,7 +2,6 @@
 
 import io
 import itertools
-import signal
 import sys
 from typing import Annotated
 lazy from importlib.metadata import version
@@ -56,8 +55,7 @@ def _options(
     pass
 
 
-def main() -> None:
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+def run_command_line() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # A path need not be UTF-8.
         sys.stdout.reconfigure(errors="surrogateescape")
     wants_json = "--json" in itertools.takewhile("--".__ne__, sys.argv)

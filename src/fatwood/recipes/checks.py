@@ -8,8 +8,9 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from fatwood.artifacts.files import read_text
 from fatwood.findings import Finding, facts
-from fatwood.recipes.project import parse_setup_py, project_git_url, read_text
+from fatwood.recipes.project import parse_setup_py, project_git_url
 from fatwood.recipes.schema import Recipe
 from fatwood.recipes.trees import NATIVE_SUFFIXES
 

@@ -15,8 +15,9 @@ from packaging.metadata import RawMetadata, parse_email
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from fatwood.artifacts.files import read_text
 from fatwood.errors import InputError
-from fatwood.tomlfile import MAX_FILE_BYTES, read_table
+from fatwood.tomlfile import read_table
 
 _FORGE = re.compile(
     r"https?://((?:www\.)?(?:github|gitlab|codeberg|bitbucket)\.\w+/[\w.-]+/[\w.-]+)"
@@ -92,14 +93,6 @@ def read_metadata(project: Path) -> RawMetadata:
 def read_build_requirements(project: Path) -> list[str]:
     table = _pyproject(project).get("build-system")
     return _texts(table.get("requires") if isinstance(table, dict) else None)
-
-
-def read_text(path: Path) -> str:
-    """The start of a file that is only searched; empty if there is no such file."""
-    if not path.is_file():
-        return ""
-    with path.open(encoding="utf-8-sig", errors="replace") as file:
-        return file.read(MAX_FILE_BYTES)
 
 
 def parse_setup_py(project: Path) -> ast.Module:

@@ -1,6 +1,7 @@
 """Proves with a small compile and link that a toolchain works, and remembers that it did."""
 
 import re
+import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -40,6 +41,7 @@ _SOURCES = {"host.cpp": _HOST, "device.cu": _DEVICE, "device.hip": _HIP}
 _READ_BY_COMPILERS = re.compile(
     r"(?:NVCC|HIP|HIPCC)_\w+|CPATH|\w+_INCLUDE_PATH|LIBRARY_PATH|GCC_EXEC_PREFIX"
 )
+_HUNG_SECONDS = 600
 _CAUSES = {
     "exception specification is incompatible": "glibc-cuda-header-conflict",
     "unsupported (GNU|clang) version": "host-gcc-too-new",
@@ -94,7 +96,10 @@ def _commands(toolchain: Toolchain, request: ToolchainRequest) -> Iterator[Argv]
 
 
 def _run(argv: Argv, folder: Path, env: Mapping[str, str]) -> None:
-    done = run(argv, cwd=folder, env=env)
+    try:
+        done = run(argv, cwd=folder, env=env, timeout_seconds=_HUNG_SECONDS)
+    except subprocess.TimeoutExpired:
+        done = subprocess.CompletedProcess(argv, 1, "", f"It did not end in {_HUNG_SECONDS} s")
     if not done.returncode:
         return
     output = redact(done.stdout + done.stderr)
