@@ -18,6 +18,7 @@ def test_a_release_is_planned_before_it_is_downloaded(version, origin, tmp_path)
     ran = fatwood("build --cpu --dry-run", f"torch=={version}", cwd=tmp_path)
     assert ran.status == 0
     assert ran.result["downloads"][0].endswith(origin)
+    assert ("python-too-new" in ran.kinds) == (version != "2.17")
 
 
 def test_gentoo_bug_943981_is_refused_before_any_download(tmp_path):

@@ -14,10 +14,12 @@ from libtorch_site import compile_library, make_libtorch, serving, zipped
 from packaging.version import Version
 
 from fatwood.artifacts.variants import find_store, parse_arch_file, write_arch_file
+from fatwood.build import variant_download
 from fatwood.build.prebuilt import choose_prebuilt
 from fatwood.build.settings import load_settings
 from fatwood.errors import BuildError, InputError, RefusedError
 from fatwood.machine.arch import parse_arch_list
+from fatwood.machine.gpus import Gpu
 from fatwood.recipes import resumable
 
 CPU = ("--cpu", "--torch", "2.10")
@@ -328,6 +330,14 @@ def test_no_value_adds_a_line_to_the_arch_file(tmp_path_factory, facts):
 def test_the_newest_archive_that_runs_is_chosen(tmp_path, flags, gpus, driver, expected):
     settings, archs = load_settings(flags, {}, tmp_path), parse_arch_list(gpus) if gpus else ()
     assert str(choose_prebuilt(settings, archs, driver and Version(driver))[0]) == expected
+
+
+def test_an_amd_machine_gets_a_rocm_archive(tmp_path, monkeypatch):
+    gpu = Gpu("MI300X", "GPU-1", *parse_arch_list("gfx942"), 2**37)
+    monkeypatch.setattr(variant_download, "probe_driver", lambda _: None)
+    monkeypatch.setattr(variant_download, "probe_amd_gpus", lambda _: (gpu,))
+    settings = load_settings({"torch": "2.10"}, {}, tmp_path)
+    assert str(variant_download.plan_download(settings, None, None).prebuilt) == "2.10.0+rocm7.1"
 
 
 def test_gpus_that_no_archive_serves_are_sent_to_a_build(tmp_path):

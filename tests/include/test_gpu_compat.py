@@ -1,5 +1,6 @@
 """fatwood/gpu_compat.h with real compilers."""
 
+import os
 import re
 import subprocess
 import sys
@@ -13,6 +14,7 @@ from rocm_sdk import provision_rocm
 
 from fatwood.artifacts.binary import read_binary
 from fatwood.folders import home_folder
+from fatwood.toolchain.rocm_installs import probe_rocm
 
 PROGRAM = Path(__file__).with_name("every_name.cu")
 
@@ -88,17 +90,11 @@ def test_it_compiles_with_nvcc(include, target, toolchain, tmp_path):
 
 @pytest.mark.slow
 def test_it_compiles_with_hipcc(include, rocm_flags, tmp_path, monkeypatch):
-    monkeypatch.setenv("ROCM_PATH", str(provision_rocm()))
-    compiler = [
-        provision_rocm() / "bin/hipcc",
-        "-std=c++20",
-        "-O0",
-        "--offload-arch=gfx942",
-        "-xhip",
-        "-nogpulib",
-        "-c",
-    ]
-    run(*compiler, f"-I{include}", *rocm_flags, PROGRAM, "-o", tmp_path / "out.o")
+    rocm = probe_rocm(provision_rocm(), "ROCM_PATH", os.environ)
+    for name, value in rocm.env.items():
+        monkeypatch.setenv(name, value)
+    compiler = [rocm.root / "bin/hipcc", "-std=c++20", "-O0", "--offload-arch=gfx942", "-xhip"]
+    run(*compiler, f"-I{include}", *rocm_flags, "-c", PROGRAM, "-o", tmp_path / "out.o")
     assert [code.target for code in read_binary(tmp_path / "out.o").code] == ["gfx942"]
 
 

@@ -23,6 +23,7 @@ from fatwood.machine.environments import find_kept_torch, kept_torch
 from fatwood.machine.gpus import Gpu
 from fatwood.machine.resources import format_size, probe_resources
 from fatwood.machine.target import Target, Torch, active_python, probe_target
+from fatwood.machine.torch_pythons import check_python
 from fatwood.recipes.checks import check_hip_clang, check_source
 from fatwood.recipes.conditions import Situation, probe_files
 from fatwood.recipes.git import is_cloned
@@ -243,6 +244,8 @@ def _plan(
         *(() if recipe and recipe.cmake else check_source(source.project)),
         *_check_room(resolved, probe_limits(settings)),
     )
+    if source.name == "torch" and source.version and not source.library:
+        findings += (*check_python(request.target.python_version, source.version.public),)
     if settings.format == "deb" and not source.library:
         findings += (*check_deb_python(request.target),)
     if recipe and isinstance(toolchain.gpu, RocmOffer):

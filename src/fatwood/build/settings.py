@@ -126,7 +126,10 @@ def _file_layer(cwd: Path) -> Layer:
     else:
         return {}
     if not isinstance(table, dict) or table.pop("format", 1) != 1:
-        fix = "Write `format = 1`. A higher number needs a newer fatwood."
+        fix = (
+            "Write `format = 1`; a higher number needs a newer fatwood. "
+            "For the option `--format`, write `package-format`."
+        )
         raise InputError.of("bad-file", f"{path} does not hold settings of format 1", fix)
     # In a file, `format` is the file's own version.
     names = {"package_format": "format"}

@@ -25,6 +25,7 @@ from fatwood.build.prebuilt import Prebuilt, choose_prebuilt
 from fatwood.build.settings import Settings
 from fatwood.errors import BuildError, InputError, RefusedError
 from fatwood.findings import Finding, facts, has_error
+from fatwood.machine.amd_gpus import probe_amd_gpus
 from fatwood.machine.gpus import probe_driver
 from fatwood.recipes.archives import archive_root, extract
 from fatwood.recipes.git import without_password
@@ -60,9 +61,11 @@ def plan_download(settings: Settings, mirror: str | None, sha256: str | None) ->
     if settings.arch == "all" and not (settings.cuda or settings.rocm):
         fix = "Name the GPUs with `--arch`, or the build with `--cuda` or `--rocm`."
         raise InputError.of("bad-setting", "No published libtorch is for all GPUs", fix)
-    driver = probe_driver(os.environ) if isinstance(settings.arch, str) else None
-    present = sorted({gpu.arch for gpu in driver.gpus}) if driver else []
-    gpus = present if isinstance(settings.arch, str) else settings.arch
+    driver, gpus = None, settings.arch
+    if isinstance(gpus, str):
+        driver = probe_driver(os.environ)
+        present = (*(driver.gpus if driver else ()), *probe_amd_gpus(os.environ))
+        gpus = tuple(dict.fromkeys(gpu.arch for gpu in present))
     prebuilt, reason = choose_prebuilt(settings, gpus, driver.cuda if driver else None)
     url = f"{(mirror or _PYTORCH_SITE).rstrip('/')}/{prebuilt.address}"
     return Download(prebuilt, reason, url, sha256 and sha256.lower())

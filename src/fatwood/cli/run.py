@@ -18,6 +18,7 @@ def run(
     command: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", show_default=False)],
     python: options.Pythons = None,
     cuda: options.Cuda = None,
+    rocm: options.Rocm = None,
     cpu: options.Cpu = False,
     arch: Annotated[
         list[str] | None,

@@ -14,7 +14,6 @@ class Project(Record, frozen=True, kw_only=True):
 
 class Knowledge(Record, frozen=True, kw_only=True):
     build_only: frozenset[str]
-    newest_python_before: dict[str, str]
     toolkits: dict[str, Packages]
     gentoo_projects: dict[str, str]
     gentoo_licenses: dict[str, str]

@@ -1,5 +1,6 @@
 """The Pythons that an export is for. They need not be on this machine."""
 
+import itertools
 import os
 import re
 import sys
@@ -9,11 +10,11 @@ from dataclasses import dataclass, replace
 from packaging.version import Version
 
 from fatwood.artifacts.packages.assemble import python_series
-from fatwood.build.export.knowledge import read_knowledge
 from fatwood.build.settings import Settings
 from fatwood.errors import InputError
 from fatwood.findings import Finding
 from fatwood.machine.target import Target, active_python, probe_target
+from fatwood.machine.torch_pythons import check_python, newest_python
 
 
 @dataclass(frozen=True)
@@ -38,24 +39,13 @@ def probe_pythons(settings: Settings) -> tuple[Python, ...]:
 
 def suited(python: Python, torches: Sequence[str]) -> Python:
     """One that nobody named may be just fatwood's own, and too new for an older torch."""
-    newest = min(filter(None, map(_newest_python, torches)), default=python.version)
+    newest = min(filter(None, map(newest_python, torches)), default=python.version)
     return replace(python, series=str(newest)) if newest < python.version else python
 
 
 def check_pythons(pythons: Sequence[Python], torches: Sequence[str]) -> Iterator[Finding]:
-    """No error, as a distribution may have ported it."""
-    for torch in torches:
-        newest = _newest_python(torch)
-        for python in (one for one in pythons if newest and one.version > newest):
-            summary = f"torch {torch} was not released for Python {python.series}"
-            fix = f"Give `--python {newest}`, or a later torch."
-            yield Finding("python-too-new", "warning", summary, fix=fix)
-
-
-def _newest_python(torch: str) -> Version | None:
-    rows = read_knowledge().newest_python_before.items()
-    release = Version(torch).release
-    return min((Version(it) for end, it in rows if release < Version(end).release), default=None)
+    for python, torch in itertools.product(pythons, torches):
+        yield from check_python(python.version, torch)
 
 
 def _probe(name: str) -> Python:
